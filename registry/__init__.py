@@ -1,0 +1,1 @@
+"""Declarative, validated and reversible monkey patches."""

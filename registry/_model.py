@@ -1,0 +1,86 @@
+"""Validated declarations, as plain tuples: workers use them without pydantic or yaml."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+# A validated `when` block, with the manifest's own keys and only those that were written.
+When = Mapping[str, Any]
+
+# The last two are implied: by a patch's `env`, and by `create` on a module that is absent.
+Action = Literal["replace", "wrap", "value", "module", "env", "stub"]
+
+
+class Target(NamedTuple):
+    """One name to bind, and what to bind it to."""
+
+    path: str  # `pkg.mod.Class.member`, or `pkg.mod.TABLE[key]`
+    action: Action
+    source: Any  # a dotted name, or the object itself
+    create: bool = False
+    force: bool = False
+    optional: bool = False
+    aliases: Literal["auto", "all", "none"] = "auto"
+    when: When | None = None  # unmet, it skips this target alone
+    where: str = ""  # file:line
+    signature: str | None = None  # as the lock file has it
+
+    @property
+    def reference(self) -> str | None:
+        """The dotted name to import, if the source is one."""
+        named = self.action in ("replace", "wrap", "module") and isinstance(self.source, str)
+        return self.source if named else None
+
+
+class Patch(NamedTuple):
+    """Targets that are bound together, under one condition."""
+
+    id: str
+    targets: tuple[Target, ...]
+    reason: str | None = None
+    upstream: str | None = None
+    remove_when: str | None = None
+    verified: str | None = None  # what it was tested on
+    hint: str | None = None  # what to do about an unmet `when`
+    enabled: bool = True
+    required: bool = False
+    after: tuple[str, ...] = ()
+    when: When | None = None
+    env: Mapping[str, str] = {}
+    file: str | None = None  # real path of the manifest that declares it; None if registered
+    where: str = ""  # file:line
+
+
+class Profile(NamedTuple):
+    """A named selection of patches."""
+
+    name: str
+    description: str | None = None
+    extends: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()
+    options: Mapping[str, Any] = {}
+    patches: tuple[str, ...] = ()
+    file: str | None = None
+    where: str = ""
+
+
+class Manifest(NamedTuple):
+    """A manifest file with its includes merged and its overrides applied."""
+
+    file: str | None = None  # real path; None when no file was read
+    options: Mapping[str, Any] = {}
+    profiles: Mapping[str, Profile] = {}
+    patches: Mapping[str, Patch] = {}
+
+
+def split_path(path: str) -> tuple[list[str], str | None]:
+    """The dotted names of a target path, and the text between its brackets if it has any."""
+    dotted, bracket, key = path.partition("[")
+    return dotted.split("."), key[:-1] if bracket else None
+
+
+def blocks(when: When | None) -> Iterator[When]:
+    """A condition and every block nested in it."""
+    if when:
+        yield when
+        for nested in (when.get("not"), *when.get("any", ())):
+            yield from blocks(nested)
