@@ -1,0 +1,42 @@
+"""Run a script on several ranks of this machine."""
+
+import os
+import socket
+import subprocess
+import sys
+
+HOST = "127.0.0.1"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind((HOST, 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(script, *args, ranks=2, env=None, timeout=240, capture=True):
+    """Run `script` under torchrun and return its output, both streams in one.
+
+    `env` adds to this process's environment. A failure or a timeout is a RuntimeError that
+    carries the output. With `capture=False` the output goes to this process's streams instead.
+    """
+    command = [
+        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
+        *(f"--master-addr={HOST}", f"--master-port={free_port()}"),
+        *map(str, (script, *args)),
+    ]
+    loopback = socket.if_nameindex()[0][1]
+    variables = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} if capture else {}
+    with subprocess.Popen(command, env=variables | (env or {}), text=True, **streams) as process:
+        try:
+            output, _ = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            process.terminate()  # torchrun passes this on; a kill would orphan the ranks
+            output, _ = process.communicate()
+            raise RuntimeError(f"{script} ran for over {timeout} s\n{output or ''}") from None
+        finally:
+            process.terminate()
+    if process.returncode:
+        raise RuntimeError(f"{script} exited with {process.returncode}\n{output or ''}")
+    return output

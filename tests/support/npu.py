@@ -1,0 +1,15 @@
+"""Put a new process on the emulated NPU."""
+
+import os
+from pathlib import Path
+
+EMULATOR = Path(__file__).parent / "emulated_npu"
+
+
+def environment(*paths):
+    """Variables to add to the process's own. `paths` go on its PYTHONPATH too."""
+    entries = [EMULATOR, *paths, os.environ.get("PYTHONPATH")]
+    return {
+        "PYTHONPATH": os.pathsep.join(str(entry) for entry in entries if entry),
+        "PATCH_REGISTRY_DEVICE": "npu",
+    }
