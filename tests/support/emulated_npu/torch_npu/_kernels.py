@@ -44,13 +44,22 @@ def run_on_host(op, args, kwargs, finish=None):
     args, kwargs = tree_map(lower, (args, kwargs))
     if op.namespace == "aten" and op is not aten.copy_.default:
         _refuse_host_operands(op, [given for _, given in pairs.values()])
-    result = op(*args, **kwargs)
+    result = _overload(op, args)(*args, **kwargs)
     if finish:
         finish(result)
     for host, given in pairs.values():
         if host.shape != given.shape:  # the kernel resized an `out=` argument
             point_at(given, host)
     return tree_map(lift, result)
+
+
+def _overload(op, args):
+    # The tensor that torch makes of the 2 in `x % 2` reaches Python as a number again, which few
+    # Tensor overloads accept. The packet then picks the Scalar one.
+    for value, declared in zip(args, op._schema.arguments, strict=False):
+        if isinstance(value, int | float) and isinstance(declared.type, torch.TensorType):
+            return op.overloadpacket
+    return op
 
 
 def _refuse_host_operands(op, tensors):
