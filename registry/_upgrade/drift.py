@@ -18,10 +18,11 @@ DEFAULT = _Default()
 
 def drift(locked: str, live: object) -> str | None:
     """A sentence with both signatures if they differ; None if they agree or one is hidden."""
-    signature = _constructor(live) if isinstance(live, type) else _declared(live)
-    if signature is None or str(signature) in locked.split(ALTERNATIVE):
+    layers = _constructor(live) if isinstance(live, type) else _layers(live)
+    # Any layer may be the `def` that was locked: upstream's own can say `@wraps(another)`.
+    if layers[-1] is None or not set(locked.split(ALTERNATIVE)).isdisjoint(map(str, layers)):
         return None
-    return f"its signature was {locked} when it was locked, and is now {signature}"
+    return f"its signature was {locked} when it was locked, and is now {layers[-1]}"
 
 
 def without_receiver(signature: inspect.Signature) -> inspect.Signature:
@@ -32,30 +33,35 @@ def without_receiver(signature: inspect.Signature) -> inspect.Signature:
     return signature
 
 
-def _constructor(cls: type) -> inspect.Signature | None:
+def _constructor(cls: type) -> list[inspect.Signature | None]:
     for name in ("__init__", "__new__"):
         method = inspect.getattr_static(cls, name)
         if method is not vars(object)[name]:
-            signature = _declared(method)
-            return signature and without_receiver(signature)
-    return inspect.Signature()
+            return [layer and without_receiver(layer) for layer in _layers(method)]
+    return [inspect.Signature()]
 
 
-def _declared(live: object) -> inspect.Signature | None:
-    """The parameters of the `def` behind an object, if its decorators leave a way to it."""
-    seen = set()
-    while id(live) not in seen:
-        seen.add(id(live))
+def _layers(live: object) -> list[inspect.Signature | None]:
+    """The parameters of an object and of all that it wraps, outermost first."""
+    layers: dict[int, object] = {}
+    while id(live) not in layers:
+        layers[id(live)] = live
         if isinstance(live, staticmethod | classmethod):
             live = live.__func__
         else:
             # A static lookup, because mocks and proxies answer to any name.
             live = inspect.getattr_static(live, "__wrapped__", live)
+    *outer, innermost = layers.values()
+    hidden = isinstance(innermost, FunctionType) and (
+        "<locals>" in innermost.__qualname__ or innermost.__code__.co_name != innermost.__name__
+    )  # a decorator's own function, with no way to the one behind it
+    return [*map(_declared, outer), None if hidden else _declared(innermost)]
+
+
+def _declared(live: object) -> inspect.Signature | None:
     if not isinstance(live, FunctionType):
         return None
-    if "<locals>" in live.__qualname__ or live.__code__.co_name != live.__name__:
-        return None  # a decorator's own function
-    # The copy lacks `__signature__` and annotations, which the source reader does not see either.
+    # A copy without `__wrapped__`, `__signature__` and annotations shows the `def` as it is.
     bare = FunctionType(live.__code__, {}, None, live.__defaults__, live.__closure__)
     bare.__kwdefaults__ = live.__kwdefaults__
     return inspect.Signature(

@@ -1,0 +1,63 @@
+"""A digest of code that ignores comments, docstrings and layout, and is the same on every Python.
+
+`ast.dump` and `ast.unparse` change between Pythons, so the tree is spelt out here. Locks hold these
+digests: a change to the spelling needs a new lock format.
+"""
+
+import ast
+import hashlib
+from collections.abc import Iterable
+
+_LAYOUT = frozenset({"ctx", "kind", "simple", "type_comment", "type_ignores"})
+
+
+def fingerprint(parts: Iterable[ast.AST | str]) -> str:
+    words: list[str] = []
+    pending: list[object] = [list(parts)]
+    while pending:  # not recursive: a long chain of operators is a deep tree
+        item = pending.pop()
+        if isinstance(item, ast.Constant):
+            words.append(hex(item.value) if type(item.value) is int else ascii(item.value))
+        elif isinstance(item, ast.AST):
+            words.append(type(item).__name__)
+            pending.append(_fields(item))
+        elif isinstance(item, list):
+            words.append(f"[{len(item)}")
+            pending += reversed(item)
+        else:
+            words.append(ascii(item))
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()[:20]
+
+
+def _fields(node: ast.AST) -> list[object]:
+    fields: list[object] = []
+    for name in sorted(node._fields):
+        value = getattr(node, name, None)
+        if isinstance(node, ast.JoinedStr):
+            value = _joined(node.values)
+        elif isinstance(value, list):
+            value = [item for item in value if not _does_nothing(item)]
+        # Leaving out empty fields hides those that only newer Pythons have.
+        if name not in _LAYOUT and value is not None and value != []:
+            fields += name, value
+    return fields
+
+
+def _does_nothing(node: object) -> bool:
+    """A docstring, or what takes its place in an otherwise empty body."""
+    return isinstance(node, ast.Pass) or (
+        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    )
+
+
+def _joined(values: list[ast.expr]) -> list[object]:
+    """The parts of an f-string. Pythons differ in where they cut its text, and in empty pieces."""
+    parts: list[object] = []
+    for value in values:
+        if not isinstance(value, ast.Constant):
+            parts.append(value)
+        elif parts and isinstance(parts[-1], str):
+            parts[-1] += str(value.value)
+        elif value.value:
+            parts.append(value.value)
+    return parts
