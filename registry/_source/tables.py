@@ -67,8 +67,9 @@ def _key(node: ast.expr | None) -> str | None:
 
 def strings(reader: "Reader", things: list[Thing]) -> set[str | None]:
     """The strings that a list such as `__all__` is sure to hold, and None if there may be more."""
-    sets = [_strings(reader, thing) if isinstance(thing, Value) else {None} for thing in things]
-    common = set.intersection(*sets)
+    unknown: set[str | None] = {None}
+    sets = [_strings(reader, thing) if isinstance(thing, Value) else unknown for thing in things]
+    common = sets[0].intersection(*sets)
     return common if all(one == common for one in sets) else common | {None}
 
 

@@ -1,0 +1,156 @@
+"""The commands `lock` and `check`."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from enum import Enum
+from typing import Annotated
+
+import typer
+
+from registry._bundle import BUILTIN_MANIFEST, CHECKOUT
+from registry._cli.common import JsonOption, ManifestOption, ProfileOption, print_json
+from registry._errors import LockError
+from registry._model import Manifest, Patch
+
+AgainstOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--against",
+        metavar="X",
+        help="Read this in place of the installed package: a requirement, a wheel or a source "
+        "folder. May be repeated.",
+    ),
+]
+
+
+class Threshold(str, Enum):
+    missing = "missing"
+    signature = "signature"
+    changed = "changed"
+    unknown = "unknown"
+    advice = "advice"
+
+
+def lock(
+    manifest: ManifestOption = None,
+    profile: ProfileOption = None,
+    against: AgainstOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Record what upstream looks like, in patches.lock beside the manifest."""
+    import tempfile
+    from pathlib import Path
+
+    from registry._upgrade import lockfile
+    from registry._upgrade.locking import build_lock
+    from registry._upgrade.releases import obtain
+    from registry._upgrade.upstream import Upstream
+
+    loaded, patches, path = _load(manifest, profile)
+    if loaded.file == BUILTIN_MANIFEST and not _maintains_builtin(manifest):
+        raise LockError(
+            "there is no manifest of yours here, and the bundled one has its own lock. "
+            "Give one with -m, or write one with 'patch-registry init'."
+        )
+    old = lockfile.read(path) or lockfile.Lock()
+    with tempfile.TemporaryDirectory(prefix="patch-registry-") as scratch:
+        releases = [obtain(given, Path(scratch), _progress) for given in against or ()]
+        for release in releases:
+            Upstream(loaded, [release]).require_bearing()
+        new, outcomes = build_lock(loaded, patches, Upstream(loaded, releases), old)
+    lockfile.write(path, new)
+    if as_json:
+        print_json({"lock": path, "targets": [outcome._asdict() for outcome in outcomes]})
+        return
+    for outcome in outcomes:
+        if outcome.state in ("missing", "unknown"):
+            print(f"{outcome.state:<10}{outcome.target}: {outcome.detail}")
+    counts = Counter(outcome.state for outcome in outcomes)
+    totals = ", ".join(f"{count} {state}" for state, count in counts.most_common())
+    print(f"Wrote {path}: {totals or 'no targets'}.")
+
+
+def check(
+    manifest: ManifestOption = None,
+    profile: ProfileOption = None,
+    against: AgainstOption = None,
+    fail_on: Annotated[
+        Threshold, typer.Option(help="The mildest result that gives exit status 1.")
+    ] = Threshold.changed,
+    diff: Annotated[
+        bool, typer.Option(help="Show what changed. The locked version is fetched if need be.")
+    ] = True,
+    every: Annotated[bool, typer.Option("--all", help="List every target.")] = False,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Compare the patches with upstream's source, importing neither."""
+    import tempfile
+    from pathlib import Path
+
+    from registry._upgrade import lockfile, render
+    from registry._upgrade.agreement import agreements
+    from registry._upgrade.checking import Checker
+    from registry._upgrade.diffs import LockedSource
+    from registry._upgrade.releases import obtain
+    from registry._upgrade.report import Weight
+    from registry._upgrade.upstream import Upstream
+
+    if markdown and as_json:
+        raise typer.BadParameter("give either --markdown or --json, not both.")
+    loaded, patches, path = _load(manifest, profile)
+    locked = lockfile.read(path)
+    sources = list(dict.fromkeys(against or ()))
+    several = len(sources) > 1
+    reports = []
+    with tempfile.TemporaryDirectory(prefix="patch-registry-") as scratch:
+        source = LockedSource(loaded, Path(scratch), _progress) if diff and not several else None
+        for number, given in enumerate(sources, 1):
+            if several:
+                _progress(f"[{number}/{len(sources)}] Checking against {given}")
+            upstream = Upstream(loaded, [obtain(given, Path(scratch), _progress)])
+            upstream.require_bearing()
+            checker = Checker(loaded, upstream, locked, source)
+            reports.append(checker.check(patches, given_only=several))
+        if not sources:
+            reports.append(Checker(loaded, Upstream(loaded), locked, source).check(patches))
+
+    least = Weight[fail_on.name.upper()]
+    table = agreements(patches, reports) if several else None
+    if as_json and table is not None:
+        results = [report.to_dict(least) for report in reports]
+        print_json({"results": results, "ranges": [row.to_dict() for row in table]})
+    elif as_json:
+        print_json(reports[0].to_dict(least))
+    elif markdown:
+        print(render.markdown(reports, table, least, every=every))
+    else:
+        render.print_text(reports, table, least, every=every)
+    if any(report.fails(least) for report in reports):
+        raise typer.Exit(1)
+
+
+def _load(
+    manifest: str | None, profiles: Sequence[str] | None
+) -> tuple[Manifest, list[Patch], str]:
+    """The manifest, the patches to look at, and the path of the lock."""
+    from registry._manifest import load
+    from registry._plan.select import as_names, select
+    from registry._upgrade.lockfile import lock_path
+
+    loaded = load(manifest)
+    patches = select(loaded, as_names(profiles)).patches if profiles else loaded.patches.values()
+    return loaded, list(patches), lock_path(loaded.file or BUILTIN_MANIFEST)
+
+
+def _maintains_builtin(manifest: str | None) -> bool:
+    """Falling back to the bundled manifest from some other folder must not rewrite its lock."""
+    return CHECKOUT is not None and (manifest is not None or os.path.realpath(".") == CHECKOUT)
+
+
+def _progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

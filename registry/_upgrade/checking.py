@@ -1,0 +1,193 @@
+"""Checks patches against one set of packages."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from registry._bundle import BUILTIN_MANIFEST
+from registry._model import Manifest, Patch, Target
+from registry._plan.versions import canonical
+from registry._source.definition import Definition
+from registry._source.things import Absent, Unknown
+from registry._upgrade import compare, ranges
+from registry._upgrade.diffs import LockedSource
+from registry._upgrade.lockfile import Entry, Lock, lock_path, read
+from registry._upgrade.locking import entry_for
+from registry._upgrade.replacements import check_replacement
+from registry._upgrade.report import STATES, Finding, Report, Row, Verdict, Weight
+from registry._upgrade.upstream import Upstream
+
+
+class Checker:
+    def __init__(
+        self,
+        manifest: Manifest,
+        upstream: Upstream,
+        lock: Lock | None,
+        locked_source: LockedSource | None = None,
+    ) -> None:
+        self._manifest = manifest
+        self._upstream = upstream
+        self._lock = lock
+        self._locked_source = locked_source
+        self._included: dict[str, Lock] = {}
+        self._created = {
+            target.path: patch.id
+            for patch in manifest.patches.values()
+            for target in patch.targets
+            if target.create or target.action == "module"
+        }
+
+    def check(self, patches: Sequence[Patch], *, given_only: bool = False) -> Report:
+        """With `given_only`, targets that the release has no bearing on are left out."""
+        release = next(iter(self._upstream.releases), None)
+        report = Report(
+            release.given if release else None,
+            release.label if release else "installed packages",
+            locked=self._lock is not None,
+        )
+        for patch in patches:
+            report.rows += [
+                self._row(patch, target)
+                for target in patch.targets
+                if not given_only or self._upstream.is_given(target.path)
+            ]
+            report.findings += self._outgrown(patch, given_only)
+            report.findings += _untidy(self._manifest, patch)
+        return report
+
+    def _included_lock(self, patch: Patch) -> Lock:
+        """The lock of the manifest that a patch is included from, which binding falls back on."""
+        if patch.file is None or patch.file == self._manifest.file:
+            return Lock()
+        if patch.file not in self._included:
+            self._included[patch.file] = read(lock_path(patch.file)) or Lock()
+        return self._included[patch.file]
+
+    def _row(self, patch: Patch, target: Target) -> Row:
+        upstream = self._upstream
+        found, origin = upstream.define(target), upstream.origin(target.path)
+        now = entry_for(found, origin)
+        own = self._lock.targets.get(target.path) if self._lock else None
+        locked = own or self._included_lock(patch).targets.get(target.path)
+        conditions = ranges.conditions(patch, target)
+        lacking = any(
+            upstream.version(name) is None and asked != ["absent"]
+            for name, asked in ranges.packages(conditions).items()
+        )
+        theirs = self._verdict(patch, target, found, now, locked, lacking)
+        if locked and not own and theirs.weight == Weight.CHANGED:
+            theirs = replace(theirs, weight=Weight.ADVICE)  # another project's baseline
+        unseen = isinstance(found.obstacle, Unknown) and found.obstacle.uninstalled is not None
+        ours = check_replacement(
+            upstream.reader_for(patch),
+            target,
+            found,
+            partly_installed=lacking or (unseen and not target.create),
+        )
+        verdicts = [theirs, ours] if ours else [theirs]
+        state = max((verdict.state for verdict in verdicts), key=STATES.index)
+        details = [one.detail for one in verdicts if one.state != "ok" or state == "ok"]
+        weight = max(verdict.weight for verdict in verdicts)
+        fits: bool | None = state != "missing" and weight < Weight.MISSING
+        if fits and found.kind == "unknown" and theirs.state == "unknown":
+            fits = None
+        if excluded := ranges.exclusion(conditions, upstream.version):
+            details.append(f"Not applied here: {excluded}.")
+            weight = Weight.NONE
+        diff = None
+        differs = theirs.state in ("changed", "signature") and found.known and not excluded
+        if differs and locked and self._locked_source:
+            diff = self._locked_source.diff(target, locked, found.text, origin)
+        return Row(
+            patch=patch.id,
+            target=target.path,
+            state=state,
+            detail=" ".join(filter(None, details)),
+            weight=weight,
+            upstream=theirs.state,
+            fits=fits,
+            in_range=not excluded,
+            package=origin.package,
+            version=origin.version,
+            diff=diff,
+        )
+
+    def _verdict(
+        self,
+        patch: Patch,
+        target: Target,
+        found: Definition,
+        now: Entry,
+        locked: Entry | None,
+        lacking: bool,
+    ) -> Verdict:
+        obstacle = compare.vanished(found, locked) or found.obstacle
+        if obstacle is None:
+            return compare.when_found(found, now, locked, self._lock is not None)
+        if not found.known and (creator := self._creator(target)):
+            detail = f"Cannot tell: patch {creator!r} supplies it at run time."
+            return Verdict("unknown", detail, Weight.UNKNOWN)
+        if isinstance(obstacle, Absent):
+            hint = self._upstream.homes.hint(target.path, obstacle)
+            return compare.when_absent(target, obstacle, locked, hint)
+        if obstacle.uninstalled and f"{target.path}.".startswith(f"{obstacle.uninstalled}."):
+            return self._uninstalled(patch, target, obstacle, locked, lacking)
+        return compare.when_unknown(obstacle, now, locked)
+
+    def _uninstalled(
+        self, patch: Patch, target: Target, obstacle: Unknown, locked: Entry | None, lacking: bool
+    ) -> Verdict:
+        """The target's own package is nowhere: on another machine, dropped, or misspelt."""
+        upstream = self._upstream
+        if locked and locked.package and upstream.given_version(locked.package):
+            cause = f"{locked.package} no longer has the module {obstacle.uninstalled}"
+            return compare.when_absent(target, Absent(None, "", cause), locked, "")
+        if target.create and not lacking and (locked is None or locked.kind == "absent"):
+            return compare.when_absent(target, Absent(None, "", obstacle.cause), None, "")
+        verdict = Verdict("unknown", f"Cannot tell: {obstacle.cause}.", Weight.UNKNOWN)
+        if locked or target.optional or upstream.releases or ranges.conditions(patch, target):
+            return verdict
+        advice = "Check the spelling, name its package under 'when', or lock it with --against."
+        return replace(verdict, detail=f"{verdict.detail} {advice}", weight=Weight.CHANGED)
+
+    def _creator(self, target: Target) -> str | None:
+        """The patch that makes a name which upstream's source does not have."""
+        if target.create:
+            return None
+        for path, patch in self._created.items():
+            if target.path.startswith(f"{path}.") or (
+                target.path == path and target.action != "module"
+            ):
+                return patch
+        return None
+
+    def _outgrown(self, patch: Patch, given_only: bool) -> Iterator[Finding]:
+        locked = {**self._included_lock(patch).packages, **(self._lock or Lock()).packages}
+        subjects = [("Its", patch.when)]
+        subjects += [(f"For {target.path}, the", target.when) for target in patch.targets]
+        for subject, when in subjects:
+            for name, version, specifier in ranges.unmet(when, self._upstream.version):
+                if given_only and not self._upstream.gives(name):
+                    continue
+                if ranges.outgrown(version, specifier):
+                    # Locking on a version beyond the range accepts that the patch rests there.
+                    before = ranges.comparable(locked.get(canonical(name)))
+                    accepted = before and ranges.outgrown(before, specifier)
+                    detail = (
+                        f"{subject} range {name} {specifier} is outgrown by {version}. "
+                        "Widen it, or remove what is no longer needed."
+                    )
+                    weight = Weight.ADVICE if accepted else Weight.CHANGED
+                    yield Finding(patch.id, "outgrown", detail, weight)
+
+
+def _untidy(manifest: Manifest, patch: Patch) -> Iterator[Finding]:
+    if patch.file == BUILTIN_MANIFEST != manifest.file:
+        return  # not the user's to edit
+    if not (patch.reason or "").strip():
+        yield Finding(patch.id, "no-reason", "It has no reason. Say why upstream needs it.")
+    profiles = manifest.profiles.values()
+    # The patches of a file without profiles all apply, whatever profiles it includes.
+    organised = any(profile.file in (manifest.file, patch.file) for profile in profiles)
+    if organised and not any(patch.id in profile.patches for profile in profiles):
+        yield Finding(patch.id, "no-profile", "It is in no profile. Add it to one, or remove it.")

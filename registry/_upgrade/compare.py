@@ -1,0 +1,126 @@
+"""The state of one target: what source shows now, against what the lock recorded."""
+
+from registry._model import Target
+from registry._source.definition import Definition
+from registry._source.things import Absent, Unknown
+from registry._upgrade.lockfile import ALTERNATIVE, Entry
+from registry._upgrade.report import Verdict, Weight
+from registry._upgrade.upstream import Origin
+
+_CALLABLE = frozenset({"function", "staticmethod", "classmethod", "property", "class"})
+
+
+def when_absent(target: Target, absent: Absent, locked: Entry | None, hint: str) -> Verdict:
+    existed = locked is not None and locked.kind != "absent"
+    fact = f"{absent.cause}.{hint}"
+    if target.create and existed:
+        return Verdict("changed", f"Gone, so the patch now creates it: {fact}", Weight.CHANGED)
+    if target.create:
+        return Verdict("ok", "Not there upstream; the patch creates it.")
+    if target.optional:
+        weight = Weight.CHANGED if existed else Weight.NONE
+        return Verdict("missing", f"{fact} It is optional, so its patch is skipped.", weight)
+    return Verdict("missing", fact, Weight.MISSING)
+
+
+def when_unknown(obstacle: Unknown, now: Entry, locked: Entry | None) -> Verdict:
+    detail = f"Cannot tell: {obstacle.cause}."
+    if locked and locked.kind != "absent" and not obstacle.uninstalled:
+        if locked.fingerprint and now.fingerprint and locked.fingerprint != now.fingerprint:
+            more = f"Its definition has changed {_since(locked)}, and {obstacle.cause}."
+            return Verdict("changed", more, Weight.CHANGED)
+        if locked.kind != "unknown":
+            return Verdict("unknown", f"{detail} It could be read when locked.", Weight.CHANGED)
+    return Verdict("unknown", detail, Weight.UNKNOWN)
+
+
+def vanished(found: Definition, locked: Entry | None) -> Absent | None:
+    """A member that was locked in a class's own package, where no class has it any more.
+
+    A base from another package might supply one, but that would not be what was patched.
+    """
+    obstacle = found.obstacle
+    if not isinstance(obstacle, Unknown) or not obstacle.searched or found.known:
+        return None
+    cls = obstacle.searched
+    if not obstacle.uninstalled or not locked or not locked.defined:
+        return None
+    owner, _, name = locked.defined.rpartition(".")
+    if owner != cls.name:
+        return None
+    cause = f"{cls.name} no longer defines {name!r} (a base in {obstacle.uninstalled} was not read)"
+    return Absent(cls, name, cause)
+
+
+def when_found(found: Definition, now: Entry, locked: Entry | None, has_lock: bool) -> Verdict:
+    if locked is None:
+        if has_lock:
+            detail = "It exists, but is not in the lock. Run 'patch-registry lock'."
+            return Verdict("unknown", detail, Weight.CHANGED)
+        return Verdict("ok", "It exists; there is no lock to compare it with.")
+    if locked.kind == "absent":
+        return Verdict("changed", f"It is new {_since(locked)}.", Weight.CHANGED)
+    same = (locked.kind, locked.signature, locked.fingerprint) == (
+        now.kind,
+        now.signature,
+        now.fingerprint,
+    )
+    if same:
+        return Verdict("ok", " ".join(_remarks(found, locked)))
+    if locked.unread != now.unread and locked.version == now.version:
+        detail = (
+            f"Cannot tell: it may come from {locked.unread or now.unread}, which was installed "
+            "for only one of the lock and this check."
+        )
+        return Verdict("unknown", detail, Weight.UNKNOWN)
+    if locked.kind != now.kind and locked.kind in _CALLABLE:
+        detail = f"It was a {locked.kind}{locked.signature or ''} and is now a {now.kind}"
+        return Verdict("signature", f"{detail}{now.signature or ''}.", Weight.SIGNATURE)
+    if locked.signature and now.signature and _parameters(locked) != _parameters(now):
+        detail = _signature_change(locked.signature, now.signature)
+        return Verdict(
+            "signature",
+            f"Its parameters have changed {_since(locked)}: {detail}.",
+            Weight.SIGNATURE,
+        )
+    if locked.fingerprint == now.fingerprint and locked.kind == now.kind == "class":
+        detail = f"The constructor that it inherits has changed {_since(locked)}."
+    else:
+        detail = f"Its definition has changed {_since(locked)}."
+    return Verdict("changed", " ".join([detail, *_remarks(found, locked)]), Weight.CHANGED)
+
+
+def _parameters(entry: Entry) -> set[str]:
+    return set((entry.signature or "").split(ALTERNATIVE))
+
+
+def _signature_change(old: str, new: str) -> str:
+    """Both signatures where they fit a line; for a config with 200 fields, only the difference."""
+    before, after = (text[1:-1].split(", ") for text in (old, new))
+    changes = [
+        f"{verb} {', '.join(words)}"
+        for verb, words in (
+            ("added", [word for word in after if word and word not in before]),
+            ("removed", [word for word in before if word and word not in after]),
+        )
+        if words
+    ]
+    if len(old) + len(new) <= 160 or not changes or ALTERNATIVE in old + new:
+        return f"was {old}, is {new}"
+    return "; ".join(changes)
+
+
+def _remarks(found: Definition, locked: Entry) -> list[str]:
+    remarks = []
+    if locked.defined and found.defined != locked.defined:
+        remarks.append(f"It is now defined as {found.defined}.")
+    if found.conditional:
+        remarks.append("It is defined only under a condition.")
+    if found.unread:
+        remarks.append(f"Only the fallback was read: {', '.join(found.unread)} is not installed.")
+    return remarks
+
+
+def _since(locked: Entry) -> str:
+    origin = Origin(locked.package, locked.version)
+    return f"since {origin}" if locked.version else "since it was locked"

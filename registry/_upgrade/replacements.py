@@ -1,0 +1,184 @@
+"""Whether a patch's own side is in order: the replacement exists and takes upstream's calls."""
+
+import ast
+from collections.abc import Iterator
+from inspect import Parameter, Signature
+
+from registry._model import Target
+from registry._source.definition import Definition, define
+from registry._source.flow import Flow, blocks, last_name
+from registry._source.homes import Homes
+from registry._source.reader import Reader
+from registry._source.signatures import declared, refused_call, signature_of
+from registry._source.things import (
+    Absent,
+    Builtin,
+    Class,
+    Function,
+    FunctionNode,
+    Generated,
+    Module,
+    Unknown,
+    Value,
+)
+from registry._upgrade.drift import without_receiver
+from registry._upgrade.report import Verdict, Weight
+
+# Decorators known to leave the parameters as they are.
+_HARMLESS = frozenset(
+    {"cache", "classmethod", "contextmanager", "lru_cache", "no_grad", "property", "staticmethod"}
+) | {"wraps"}
+
+
+def check_replacement(
+    reader: Reader, target: Target, upstream: Definition, *, partly_installed: bool
+) -> Verdict | None:
+    """What is wrong or cannot be told. `partly_installed`: the patch needs an absent package."""
+    name = target.reference
+    if name is None:
+        return None
+    found = define(reader, name, module=target.action == "module")
+    if isinstance(found.obstacle, Absent):
+        hint = Homes(reader).hint(name, found.obstacle)
+        detail = f"The replacement {name} is missing: {found.obstacle.cause}.{hint}"
+        return Verdict("missing", detail, Weight.MISSING)
+    if found.obstacle:
+        if not partly_installed and reader.module(top := name.partition(".")[0]) is None:
+            detail = (
+                f"The replacement {name} is missing: there is no module {top!r} beside the "
+                "manifest or installed. If only other machines have it, name it in 'when.packages'."
+            )
+            return Verdict("missing", detail, Weight.MISSING)
+        if found.known and not upstream.signatures and target.action != "wrap":
+            return None  # it exists, and there are no calls to compare
+        return _unknown(name, found.obstacle)
+    if target.action == "module":
+        if found.kind == "module":
+            return None
+        return Verdict("missing", f"The replacement {name} is not a module.", Weight.MISSING)
+    if target.action == "wrap":
+        return _check_wrapper(reader, name, found, upstream)
+    return _check_calls(reader, name, found, upstream)
+
+
+def _check_calls(
+    reader: Reader, name: str, found: Definition, upstream: Definition
+) -> Verdict | None:
+    if not upstream.signatures:
+        return None
+    main = found.known[0]
+    if isinstance(main, Module) or (
+        isinstance(main, Value) and isinstance(main.node, ast.Constant)
+    ):
+        return _unfit(f"The replacement {name} is a {found.kind}, which cannot be called.")
+    signatures = found.signatures
+    if isinstance(main, Class) and not signatures:
+        signatures = _inherited_constructor(reader, main)
+    if not signatures:
+        return _unknown(name, Unknown("source does not show its parameters"))
+    if found.kind == "classmethod" and upstream.kind != "classmethod":
+        signatures = tuple(map(without_receiver, signatures))
+    decorators = main.decorators if isinstance(main, Function) else ()
+    return _compare(f"The replacement {name}", signatures, decorators, upstream)
+
+
+def _inherited_constructor(reader: Reader, cls: Class) -> tuple[Signature, ...]:
+    """A replacement often subclasses upstream's class, and keeps its `__init__`."""
+    match reader.member(cls, "__init__"), reader.member(cls, "__new__"):
+        case [Builtin("object.__init__")], [Builtin("object.__new__")]:
+            return (Signature(),)
+        case [Function() | Generated() as method], _:
+            signature = signature_of(reader, method)
+            return (without_receiver(signature),) if signature else ()
+    return ()
+
+
+def _check_wrapper(
+    reader: Reader, name: str, found: Definition, upstream: Definition
+) -> Verdict | None:
+    if not found.signatures:
+        if found.kind == "class":
+            return _unknown(name, Unknown("source does not show its parameters"))
+        return _unfit(f"The wrapper {name} is a {found.kind}, which cannot be called.")
+    for signature in found.signatures:
+        parameters = signature.parameters.values()
+        options = {one.name: None for one in parameters if one.kind is Parameter.KEYWORD_ONLY}
+        try:
+            signature.bind(*[None] * (2 if found.kind == "classmethod" else 1), **options)
+        except TypeError as error:
+            return _unfit(
+                f"The wrapper {name}{signature} must take the original and then only keyword-only "
+                f"options: {error}."
+            )
+    for factory in found.known:
+        for inner in _returned(factory.node) if isinstance(factory, Function) else ():
+            decorators = tuple(getattr(inner, "decorator_list", ()))
+            signatures = tuple(filter(None, [declared(inner)]))
+            subject = f"The function that {name} returns"
+            if verdict := _compare(subject, signatures, decorators, upstream):
+                return verdict
+    return None
+
+
+def _returned(factory: FunctionNode) -> Iterator[FunctionNode]:
+    """The functions that a factory defines and returns, as far as its source shows."""
+    body = [] if isinstance(factory, ast.Lambda) else factory.body
+    results = [factory.body] if isinstance(factory, ast.Lambda) else list(_results(body))
+    for result in results:
+        match result:
+            case ast.Call(ast.Call(wraps), [inner]) if last_name(wraps) == "wraps":
+                result = inner
+            case ast.Call(update, [inner, _]) if last_name(update) == "update_wrapper":
+                result = inner
+        if isinstance(result, ast.Lambda):
+            yield result
+        elif isinstance(result, ast.Name):
+            for binding in Flow(body).reaching(result.id, result):
+                if binding and isinstance(binding.statement, FunctionNode):
+                    yield binding.statement
+
+
+def _results(block: list[ast.stmt]) -> Iterator[ast.expr]:
+    for statement in block:
+        if isinstance(statement, ast.Return) and statement.value:
+            yield statement.value
+        for inner in blocks(statement):
+            yield from _results(inner)
+
+
+def _compare(
+    subject: str,
+    signatures: tuple[Signature, ...],
+    decorators: tuple[ast.expr, ...],
+    upstream: Definition,
+) -> Verdict | None:
+    for theirs in upstream.signatures:
+        original = upstream.known[0]
+        receiver = (
+            isinstance(original, Function | Generated)
+            and isinstance(original.scope, Class)
+            and upstream.kind != "staticmethod"
+        )
+        refusals = [refused_call(theirs, ours, receiver=receiver) for ours in signatures]
+        if not refusals or not all(refusals):
+            continue
+        detail = (
+            f"{subject} cannot take a call that upstream accepts: {refusals[0]}. "
+            f"It takes {signatures[0]}, and upstream takes {theirs}."
+        )
+        for decorator in decorators:
+            callee = decorator.func if isinstance(decorator, ast.Call) else decorator
+            if last_name(callee) not in _HARMLESS:
+                doubt = f"Its decorator {ast.unparse(callee)} may make up for that."
+                return Verdict("unknown", f"{detail} {doubt}", Weight.CHANGED)
+        return _unfit(detail)
+    return None
+
+
+def _unfit(detail: str) -> Verdict:
+    return Verdict("signature", detail, Weight.MISSING)
+
+
+def _unknown(name: str, obstacle: Unknown) -> Verdict:
+    detail = f"The replacement {name} cannot be checked: {obstacle.cause}."
+    return Verdict("unknown", detail, Weight.UNKNOWN)

@@ -1,0 +1,197 @@
+"""The packages that a command looks at: the given releases, over what is installed."""
+
+import ast
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from importlib.metadata import Distribution, PackageNotFoundError, distribution, distributions
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from registry._bundle import BUILTIN_MANIFEST
+from registry._errors import LockError
+from registry._model import Manifest, Patch, Target, split_path
+from registry._plan.versions import _overrides
+from registry._source.definition import Definition, define
+from registry._source.finder import Finder
+from registry._source.homes import Homes
+from registry._source.reader import Reader
+from registry._source.things import Module, Value
+from registry._upgrade import ranges
+from registry._upgrade.releases import Release, name_of
+
+
+class Origin(NamedTuple):
+    """The distribution that a target belongs to."""
+
+    package: str | None = None
+    version: str | None = None
+    guessed: bool = False  # there is no metadata, and the name is the module's
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.package, self.version)))
+
+
+class Upstream:
+    def __init__(self, manifest: Manifest, releases: Sequence[Release] = ()) -> None:
+        self.releases = releases
+        self._paths = [one.path for patch in manifest.patches.values() for one in patch.targets]
+        self._named = {
+            name
+            for patch in manifest.patches.values()
+            for name in ranges.packages(ranges.conditions(patch))
+        }
+        self._given = {
+            name: one
+            for release in releases
+            for one in release.distributions
+            if (name := name_of(one))
+        }
+        # A module that the release has dropped must not be found in the installed one.
+        self._pinned: dict[str, tuple[str, ...]] = {
+            top: () for name in self._given for top in _installed_modules(name)
+        }
+        given: dict[str, tuple[str, ...]] = {}
+        for release in releases:
+            for top, folders in release.modules.items():
+                given[top] = (*folders, *given.get(top, ()))
+        self._pinned.update(given)
+        self._pinned.pop("registry", None)
+        self._folders = manifest.folders
+        self.reader = Reader(Finder(self._pinned, last=self._folders))
+        self.homes = Homes(self.reader)
+        self._readers: dict[str, Reader] = {}
+        self._origins: dict[Module, Origin] = {}
+        self._versions: dict[str, str | None] = {}
+
+    def define(self, target: Target) -> Definition:
+        return define(self.reader, target.path, module=target.action == "module")
+
+    def reader_for(self, patch: Patch) -> Reader:
+        """Reads as a patch imports its replacements: from beside its manifest first."""
+        if patch.file is None or patch.file == BUILTIN_MANIFEST:
+            return self.reader
+        folder = os.path.dirname(patch.file)
+        if folder not in self._readers:
+            own = {name.partition(".")[0] for name in os.listdir(folder)}
+            own -= {_top(path) for path in self._paths}
+            pinned = {top: roots for top, roots in self._pinned.items() if top not in own}
+            self._readers[folder] = Reader(Finder(pinned, first=[folder, *self._folders]))
+        return self._readers[folder]
+
+    def is_given(self, path: str) -> bool:
+        """Whether a path is read from one of the releases."""
+        return _top(path) in self._pinned
+
+    def require_bearing(self) -> None:
+        """A release that holds none of the targets would pass every check."""
+        if not any(map(self.is_given, self._paths)) and not self._named & self._given.keys():
+            release = self.releases[0]
+            held = ", ".join(list(release.modules)[:8]) or "no Python modules"
+            raise LockError(
+                f"--against {release.given}: no target of the manifest is in there; it holds "
+                f"{held}. For a source tree, give the folder that contains the package."
+            )
+
+    def gives(self, package: str) -> bool:
+        return canonicalize_name(package) in {*self._given, *self._folder_versions}
+
+    def given_version(self, package: str) -> str | None:
+        """The version of a package that is among the releases, metadata and all."""
+        given = self._given.get(canonicalize_name(package))
+        return given.version if given else None
+
+    def version(self, package: str) -> str | None:
+        """None if the package is not there, or does not say."""
+        name = canonicalize_name(package)
+        if name not in self._versions:
+            if name in self._given:
+                version: str | None = self._given[name].version
+            elif name in self._folder_versions:
+                version = self._folder_versions[name]
+            else:
+                found = _installed(name)
+                version = _overrides().get(name) or (found.version if found else None)
+            self._versions[name] = ranges.comparable(version)
+        return self._versions[name]
+
+    @cached_property
+    def _folder_versions(self) -> dict[str, str | None]:
+        """The packages of source folders that have no metadata."""
+        origins = [self.origin(path) for path in self._paths if self.is_given(path)]
+        return {origin.package: origin.version for origin in origins if origin.package}
+
+    def origin(self, path: str) -> Origin:
+        names = split_path(path)[0]
+        for length in range(1, len(names) + 1):
+            module = self.reader.module(".".join(names[:length]))
+            if module is None:
+                break
+            if not module.location.is_namespace:
+                if module not in self._origins:
+                    self._origins[module] = self._origin(module)
+                return self._origins[module]
+        return Origin()
+
+    def _origin(self, module: Module) -> Origin:
+        given = self.is_given(module.name)
+        guess = canonicalize_name(module.name)
+        owner = self._given_owner(module, guess) if given else _installed_owner(module, guess)
+        name = (owner and name_of(owner)) or guess
+        if given and owner:
+            return Origin(name, owner.version)
+        version = _overrides().get(name) or (owner.version if owner else self._says(module))
+        return Origin(name, version, guessed=owner is None)
+
+    def _given_owner(self, module: Module, guess: str) -> Distribution | None:
+        for release in reversed(self.releases):
+            roots = tuple(f"{root}{os.sep}" for root in release.modules.get(module.top, ()))
+            if (module.location.file or "").startswith(roots):
+                if len(release.distributions) == 1:
+                    return release.distributions[0]
+                return _recorded_owner(module) or self._given.get(guess)
+        return None
+
+    def _says(self, module: Module) -> str | None:
+        match self.reader.member(module, "__version__"):
+            case [Value(node=ast.Constant(str() as version))]:
+                return version
+        return None
+
+
+def _top(path: str) -> str:
+    return split_path(path)[0][0]
+
+
+def _installed(name: str) -> Distribution | None:
+    try:
+        return distribution(name)
+    except PackageNotFoundError:
+        return None
+
+
+def _installed_modules(name: str) -> set[str]:
+    installed = _installed(name)
+    record = (installed and installed.read_text("RECORD")) or ""
+    files = (line.partition(",")[0] for line in record.splitlines())
+    return {file.partition("/")[0].removesuffix(".py") for file in files if file.endswith(".py")}
+
+
+def _installed_owner(module: Module, guess: str) -> Distribution | None:
+    # An editable install lists no source files, so there the name has to do.
+    return _recorded_owner(module) or _installed(guess)
+
+
+def _recorded_owner(module: Module) -> Distribution | None:
+    """The distribution whose RECORD lists a module. Searched as text: parsing them all is slow."""
+    file = module.location.file
+    if file is None:
+        return None
+    parts = file.split(os.sep)
+    depth = module.name.count(".") + 1 + bool(module.location.folders)
+    line = f"\n{'/'.join(parts[-depth:])},"
+    for one in distributions(path=[os.sep.join(parts[:-depth])]):
+        if line in f"\n{one.read_text('RECORD')}":
+            return one
+    return None

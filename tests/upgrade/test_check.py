@@ -1,0 +1,299 @@
+"""`check`, as a user runs it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+OLD = {
+    "up/__init__.py": "from .mod import same",
+    "up/mod.py": """
+        LIMIT = 8
+        def same(a): return a
+        def edited(a): return a + 1
+        def resigned(a): return a
+        def moved(a): return a
+        def renamed_helper(a): return a
+        def compiled(a): return a
+        class Model:
+            def step(self): return 1
+    """,
+}
+NEW = {
+    "up/__init__.py": "from .mod import same",
+    "up/mod.py": '''
+        from ._native import compiled
+        LIMIT = 16
+        def same(a):
+            """Documented now."""
+            return a  # and commented
+        def edited(a): return a + 2
+        def resigned(a, b=1): return a
+        def renamed_helpers(a): return a
+        class Model:
+            @staticmethod
+            def step(self): return 1
+    ''',
+    "up/elsewhere.py": "def moved(a): return a",
+    "up/_native.cpython-38-darwin.so": "",
+}
+STATES = {
+    "up.same": "ok",
+    "up.mod.edited": "changed",
+    "up.mod.LIMIT": "changed",
+    "up.mod.resigned": "signature",
+    "up.mod.Model.step": "signature",
+    "up.mod.moved": "missing",
+    "up.mod.renamed_helper": "missing",
+    "up.mod.compiled": "unknown",
+}
+
+
+@pytest.fixture
+def upgraded(project):
+    project.manifest(list(STATES))
+    project.install(OLD)
+    project.lock()
+    assert project.check().status == 0
+    project.install(NEW, "2.0")
+    return project
+
+
+def test_every_state_after_an_upgrade(upgraded):
+    result = upgraded.check()
+    assert (result.status, result.states) == (1, STATES)
+    assert {"patch", "target", "state", "detail"} <= set(result.rows["up.same"])
+    assert "up.elsewhere.moved" in result.rows["up.mod.moved"]["detail"]
+    assert "'renamed_helpers'" in result.rows["up.mod.renamed_helper"]["detail"]
+    assert "was (a), is (a, b=...)" in result.rows["up.mod.resigned"]["detail"]
+    assert "compiled extension" in result.rows["up.mod.compiled"]["detail"]
+    assert result.rows["up.mod.compiled"]["fails"]
+    assert "-def edited(a): return a + 1\n+def" in result.rows["up.mod.edited"]["diff"]
+
+
+def test_text_lists_what_is_not_ok(upgraded):
+    out = upgraded.run("check").out
+    assert "+def edited(a): return a + 2" in out
+    assert "FAILED (1 ok, 1 unknown, 2 changed, 2 signature, 2 missing)" in out
+    assert "up.same" not in out
+    assert "up.same" in upgraded.run("check", "--all").out
+
+
+def test_diff_comes_from_the_locked_release_on_another_machine(upgraded, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another"))
+    result = upgraded.check()
+    assert (result.states, result.rows["up.mod.edited"]["diff"]) == (STATES, None)
+    assert "No diffs against up-dist 1.0" in result.err
+    assert upgraded.check("--no-diff").err == ""
+    upgraded.wheel(OLD)
+    assert "-def edited(a): return a + 1" in upgraded.check().rows["up.mod.edited"]["diff"]
+
+
+def test_imports_neither_side(project):
+    trap = "open('imported', 'w')\ndef f(a): ..."
+    project.manifest({"up.f": "fixes.f"}, trap)
+    (project.root / "up.py").write_text(trap)
+    for command in ("lock", "check"):
+        subprocess.run([sys.executable, "-m", "registry", command], check=True)
+    assert not (project.root / "imported").exists()
+
+
+def test_fail_on(project):
+    project.manifest(["up.f"])
+    project.install("def f(): return 1")
+    project.lock()
+    project.install("def f(): return 2")
+    levels = ("changed", "signature", "missing")
+    assert [project.check("--fail-on", level).status for level in levels] == [1, 0, 0]
+
+
+def test_without_a_lock_only_existence_is_checked(project):
+    project.manifest(["up.f"])
+    project.install("def f(): ...\ndef g(): ...")
+    assert project.check().states == {"up.f": "ok"}
+    assert "no lock" in project.run("check").out
+    project.lock()
+    project.manifest(["up.f", "up.g"])
+    result = project.check()
+    assert (result.status, result.states["up.g"]) == (1, "unknown")
+
+
+UPSTREAM = """
+    def f(a, b=1): ...
+    class Model:
+        def __init__(self, size): ...
+        def step(self, x): ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("target", "action", "fixes", "state", "detail"),
+    [
+        ("up.f", "replace", "def fix(a, b=2, c=3): ...", "ok", ""),
+        ("up.f", "replace", "def fix(a): ...", "signature", "unexpected keyword argument 'b'"),
+        ("up.f", "replace", "def fix(a, b): ...", "signature", "required argument: 'b'"),
+        ("up.f", "replace", "def fixx(a, b=1): ...", "missing", "Did you mean 'fixx'"),
+        ("up.f", "replace", "fix = 3", "signature", "cannot be called"),
+        ("up.f", "replace", "@inject\ndef fix(a, b, c): ...", "unknown", "inject"),
+        ("up.f", "replace", "from math import sin as fix", "unknown", "compiled"),
+        ("up.Model.step", "replace", "def fix(model, x): ...", "ok", ""),
+        ("up.Model", "replace", "import up\nclass fix(up.Model): ...", "ok", ""),
+        ("up.Model", "replace", "class fix:\n def __init__(self): ...", "signature", "size"),
+        ("up.f", "wrap", "def fix(f, *, level):\n def g(*a, **k): ...\n return g", "ok", ""),
+        ("up.f", "wrap", "def fix(f, level): ...", "signature", "keyword-only"),
+        ("up.f", "wrap", "def fix(f):\n def g(a): ...\n return g", "signature", "returns"),
+        ("up.f", "wrap", "def fix(f):\n return wraps(f)(lambda: 0)", "signature", "returns"),
+        ("up.f", "wrap", "def fix(f):\n return f", "ok", ""),
+        ("up", "module", "def fix(): ...", "missing", "not a module"),
+    ],
+)
+def test_replacements(project, target, action, fixes, state, detail):
+    project.install(UPSTREAM)
+    project.manifest({target: {action: "fixes.fix"}}, fixes)
+    result = project.check()
+    assert result.states[target] == state
+    assert detail in result.rows[target]["detail"]
+    assert result.rows[target]["upstream"] == "ok"
+    assert result.status == (state != "ok" and detail != "compiled")
+
+
+def test_replacement_beside_the_manifest_wins_from_any_folder(project, monkeypatch, tmp_path):
+    project.install({"up/__init__.py": "def f(a): ...", "fixes.py": "def fix(): ..."})
+    project.manifest({"up.f": "fixes.fix"}, "def fix(a): ...")
+    monkeypatch.chdir(tmp_path)
+    assert project.check("-m", str(project.root / "patches.yaml")).states == {"up.f": "ok"}
+
+
+def test_replacement_in_an_absent_package(project):
+    project.install("def f(): ...")
+    project.manifest({"up.f": "vendor.f"})
+    assert project.check().states == {"up.f": "missing"}
+    project.manifest({"up.f": "vendor.f"}, when={"packages": {"vendor": "*"}})
+    result = project.check()
+    assert (result.status, result.states) == (0, {"up.f": "unknown"})
+
+
+def test_conditions_about_the_machine_do_not_hide_a_target(project):
+    project.install("")
+    when = {"device": "npu", "env": {"X": "1"}, "options": {"n": 2}, "call": "fixes.anything"}
+    project.manifest(["up.f"], when=when, enabled=False)
+    result = project.check()
+    assert (result.status, result.states) == (1, {"up.f": "missing"})
+
+
+def test_absent_package_is_unknown_and_fails_only_if_it_may_be_a_typo(project):
+    project.manifest(["vendor.f"], when={"packages": {"vendor": "*"}})
+    result = project.check()
+    assert (result.status, result.states) == (0, {"vendor.f": "unknown"})
+    assert "vendor is not installed" in result.rows["vendor.f"]["detail"]
+    assert project.check("--fail-on", "unknown").status == 1
+    project.manifest(["vendor.f"])
+    assert project.check().status == 1
+
+
+def test_created_and_optional_targets_may_be_absent_until_that_changes(project):
+    targets = {
+        "extension.op": {"replace": "fixes.anything", "create": True},
+        "up.new": {"replace": "fixes.anything", "create": True},
+        "up.maybe": {"replace": "fixes.anything", "optional": True},
+    }
+    project.manifest(targets)
+    project.install("")
+    project.lock()
+    result = project.check()
+    assert (result.status, list(result.states.values())) == (0, ["ok", "ok", "missing"])
+    project.install("def new(): ...\ndef maybe(): ...")
+    assert list(project.check().states.values()) == ["ok", "changed", "changed"]
+    project.lock()
+    project.install("def new(): ...")
+    assert project.check().rows["up.maybe"]["fails"]
+
+
+def test_method_gone_from_a_class_whose_base_is_not_installed(project):
+    project.manifest(["up.Model.step"])
+    project.install("import nowhere\nclass Model(nowhere.Module):\n def step(self): ...")
+    project.lock()
+    project.install("import nowhere\nclass Model(nowhere.Module): ...")
+    assert project.check().states == {"up.Model.step": "missing"}
+
+
+def test_optional_import_that_only_one_machine_has_is_no_change(project):
+    project.manifest(["up.f"])
+    project.install("try:\n from fast import f\nexcept ImportError:\n def f(a): ...")
+    project.lock()
+    assert project.check().states == {"up.f": "ok"}
+    project.install({"fast.py": "def f(a, b=0): ..."}, name="fast")
+    result = project.check()
+    assert (result.status, result.states) == (0, {"up.f": "unknown"})
+
+
+def test_target_outside_its_range_may_be_missing(project):
+    target = {"replace": "fixes.anything", "when": {"packages": {"up-dist": ">=2"}}}
+    project.manifest({"up.later": target})
+    project.install("")
+    result = project.check()
+    assert (result.status, result.data["findings"]) == (0, [])
+    assert result.rows["up.later"]["in_range"] is False
+    project.install("", "2.0")
+    assert project.check().status == 1
+
+
+@pytest.mark.parametrize("declared", [">=1,<2", "1.0", "==1.*", "~=1.0", "<=1.5"])
+def test_outgrown_range_fails_until_it_is_locked_there(project, declared):
+    project.manifest(["up.f"], when={"packages": {"up-dist": declared}})
+    project.install("def f(): ...")
+    project.lock()
+    project.install("def f(): ...", "2.0rc1")
+    for status in (1, 0):
+        result = project.check()
+        assert result.status == status
+        assert [finding["kind"] for finding in result.data["findings"]] == ["outgrown"]
+        project.lock()
+
+
+def test_advice_and_profiles(project):
+    project.install("def f(): ...")
+    patches = {
+        "listed": {"targets": {"up.f": {"value": 1}}},
+        "stray": {"reason": "A test.", "targets": {"up.g": {"value": 1, "create": True}}},
+    }
+    manifest = {"version": 1, "profiles": {"train": {"patches": ["listed"]}}, "patches": patches}
+    project.write({"patches.yaml": json.dumps(manifest)})
+    result = project.check()
+    found = [(finding["patch"], finding["kind"]) for finding in result.data["findings"]]
+    assert (result.status, found) == (0, [("listed", "no-reason"), ("stray", "no-profile")])
+    assert project.check("--fail-on", "advice").status == 1
+    assert list(project.check("-p", "train").states) == ["up.f"]
+
+
+def test_markdown_keeps_text_as_text(project):
+    markdown_it = pytest.importorskip("markdown_it")
+    project.manifest(["up.Model.__init__", "up.TABLE[a|<b>]"])
+    project.install("TABLE = {'a|<b>': 1}\nclass Model:\n def __init__(self): ...")
+    project.lock()
+    project.install("TABLE = {'c': 1}\nclass Model:\n def __init__(self, *a, **k): x = '```'")
+    result = project.run("check", "--markdown")
+    html = markdown_it.MarkdownIt().enable("table").render(result.out)
+    assert result.status == 1
+    assert "<td>up.Model.__init__</td>" in html
+    assert "<td>up.TABLE[a|&lt;b&gt;]</td>" in html
+    assert "(self, *a, **k)" in html
+    assert "x = '```'\n</code></pre>" in html
+    assert "up.TABLE[a|<b>]" in project.run("check").out
+
+
+def test_included_patches_use_their_own_lock_until_the_user_locks_them(project):
+    project.manifest(["up.f", "up.g"])
+    project.install("def f(): ...\ndef g(): ...")
+    project.lock()
+    project.write({"mine/patches.yaml": "version: 1\ninclude: [../patches.yaml]"})
+    project.install("def f(): return 1\ndef g(a): ...")
+    mine, theirs = ("-m", "mine/patches.yaml"), project.lock_file.read_bytes()
+    rows = project.check(*mine).rows.values()
+    assert [(row["state"], row["fails"]) for row in rows] == [
+        ("changed", False),
+        ("signature", True),
+    ]
+    project.lock(*mine)
+    assert (project.check(*mine).status, project.lock_file.read_bytes()) == (0, theirs)
