@@ -1,0 +1,60 @@
+"""Build an Accelerator for FP8, whatever its caller asked for."""
+
+import inspect
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from registry._log import is_first_rank, warn
+
+_log = logging.getLogger("registry.fp8")
+
+
+def announce(line: str) -> None:
+    """Say on rank 0 what is trained in FP8, also in a script that never set up logging."""
+    if not is_first_rank():
+        return
+    if _log.hasHandlers():
+        _log.info("%s", line)
+    else:
+        print(line, file=sys.stderr)
+
+
+def init_with_recipe(
+    original: Callable[..., None],
+    accelerator: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    make_recipe: Callable[[], Any],
+) -> Any:
+    """Run `Accelerator.__init__` in FP8. Returns the recipe added, or None if it came with one."""
+    if args:
+        _, *named = inspect.signature(original).bind(accelerator, *args, **kwargs).arguments.items()
+        kwargs = dict(named)
+    if str(kwargs.get("mixed_precision")) == "fp16":
+        warn("The FP8 profile replaces fp16: what is not FP8 runs in bf16, with no loss scaling.")
+
+    handlers = list(kwargs.get("kwargs_handlers") or ())
+    recipe = None
+    # By name, since the set of recipe classes differs between releases.
+    if not any(type(handler).__name__.endswith("RecipeKwargs") for handler in handlers):
+        recipe = make_recipe()
+        handlers.append(recipe)
+    original(accelerator, **kwargs | {"mixed_precision": "fp8", "kwargs_handlers": handlers})
+
+    if recipe is None:
+        announce("FP8: the Accelerator came with a recipe, which wins over the profile's options")
+    if not has_fp8_hardware(accelerator.device):
+        warn(
+            f"Device '{accelerator.device}' has no FP8 hardware (NVIDIA from compute capability "
+            "8.9, AMD from MI300). Expect FP8's rounding at best, and none of its speed."
+        )
+    return recipe
+
+
+def has_fp8_hardware(device: Any) -> bool:
+    import torch
+
+    first = (9, 4) if torch.version.hip else (8, 9)
+    return bool(device.type == "cuda" and torch.cuda.get_device_capability(device) >= first)

@@ -1,0 +1,64 @@
+"""Give every Accelerator a Transformer Engine FP8 recipe, and see that it takes effect."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from ._fp8_accelerator import init_with_recipe
+
+# Each setting of the recipe, with the variable through which `accelerate config` sets it.
+_HYBRID = (
+    ("fp8_format", "HYBRID", "ACCELERATE_FP8_FORMAT"),
+    ("amax_history_len", 16, "ACCELERATE_FP8_AMAX_HISTORY_LEN"),
+    ("amax_compute_algo", "max", "ACCELERATE_FP8_AMAX_COMPUTE_ALGO"),
+)
+
+
+def build_recipe() -> Any:
+    """The hybrid recipe as a `TERecipeKwargs`. What the user's Accelerate config sets, wins."""
+    from accelerate.utils import TERecipeKwargs
+
+    return TERecipeKwargs(**{key: value for key, value, name in _HYBRID if name not in os.environ})
+
+
+def add_recipe(original: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `Accelerator.__init__`."""
+
+    @wraps(original)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        init_with_recipe(original, self, args, kwargs, build_recipe)
+
+    return __init__
+
+
+def autocast_under_fsdp2(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap `Accelerator._prepare_fsdp2`, which never turns on the layers' FP8 autocast."""
+
+    @wraps(original)
+    def _prepare_fsdp2(self: Any, *args: Any, **kwargs: Any) -> Any:
+        import torch
+        from accelerate.utils import apply_fp8_autowrap
+
+        for model in args if self.fp8_backend == "TE" else ():
+            if isinstance(model, torch.nn.Module) and model not in self._models:
+                apply_fp8_autowrap(model, self.te_recipe_handler or self.fp8_recipe_handler)
+        return original(self, *args, **kwargs)
+
+    return _prepare_fsdp2
+
+
+def mxfp8_check_is_missing() -> bool:
+    """Whether `transformer_engine.pytorch.fp8.check_mxfp8_support` cannot be had.
+
+    Where the package only leaves that submodule unimported, importing it here is the whole cure.
+    """
+    name = "transformer_engine.pytorch.fp8"
+    return not (find_spec(name) and hasattr(import_module(name), "check_mxfp8_support"))
+
+
+def no_mxfp8_support() -> tuple[bool, str]:
+    """Stands in for `check_mxfp8_support`."""
+    return False, "this Transformer Engine has no check_mxfp8_support"

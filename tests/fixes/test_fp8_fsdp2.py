@@ -1,0 +1,50 @@
+"""The FP8 profiles through a real Trainer under FSDP2, on two ranks of the emulated NPU."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support import fp8, scenarios
+
+ALL_GATHER = ["all_gather", "all_gather_from_bf16", "all_gather_with_the_npu_cast"]
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    script = Path(__file__).with_name("fp8_ranks.py")
+    return scenarios.collect(script, tmp_path_factory.mktemp("fp8"), fp8.STANDIN_TE)
+
+
+@pytest.mark.parametrize("scenario", [*ALL_GATHER, "rowwise_with_checkpointing"])
+def test_exactly_the_eligible_layers_train_in_fp8(result, scenario):
+    run = result(scenario)
+    assert set(run["converted"]) == fp8.PROJECTIONS
+    assert not fp8.PROJECTIONS & set(run["unchanged"])
+    assert run["losses"][-1] < run["losses"][0]
+    assert run["masters"] == ["torch.float32"]
+
+
+@pytest.mark.parametrize("scenario", ALL_GATHER)
+def test_all_gather_shards_float8_aware_weights(result, scenario):
+    assert result(scenario)["shards"] == ["WeightWithDynamicFloat8CastTensor"]
+
+
+def test_accelerates_own_upcast_misses_wrapped_weights(result):
+    assert "uniform original parameter dtype" in result("all_gather_from_bf16_without_the_upcast")
+
+
+def test_the_npu_cast_works_beside_all_gather(result):
+    assert result("all_gather_with_the_npu_cast")["head"] == "torch.float32"
+
+
+def test_only_the_first_rank_gives_the_summary_though_logging_is_not_set_up(result):
+    assert result("rowwise_with_checkpointing")["said"] == [
+        "FP8: converted 7 of 8 linear layers of FSDPLlamaForCausalLM; "
+        "left lm_head: '*lm_head*' in fp8_skip"
+    ]
+    assert result("rowwise_with_checkpointing", rank=1)["said"] == []
+
+
+def test_te_stand_in_layers_get_the_recipe_which_accelerate_alone_withholds(result):
+    assert result("te_recipe_alone") == [None] * 8
+    assert result("te_profile") == [16] * 8

@@ -1,0 +1,296 @@
+"""The profile fp8-torchao on real Accelerate, Transformers and torchao, on a CPU."""
+
+import logging
+import os
+
+import pytest
+import torch
+from accelerate import Accelerator
+from accelerate.utils import AORecipeKwargs, AutocastKwargs
+from torch import nn
+from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+from torchao.float8.float8_linear import Float8Linear
+from transformers import BertConfig, BertForSequenceClassification
+
+import registry
+from registry._errors import ConflictError, PatchWarning
+from registry.patches._fp8_accelerator import has_fp8_hardware
+from registry.patches.fp8_check import FP8Error, check_conversion
+from registry.patches.fp8_torchao import build_recipe
+from tests.support import fp8
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no FP8 hardware")
+
+
+@pytest.fixture(autouse=True)
+def _fresh():
+    with fp8.fresh_accelerate():
+        yield
+
+
+def apply(**options):
+    return registry.apply(profile="fp8-torchao", options=options)
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(16, 32), nn.Linear(32, 32), nn.Linear(32, 16))
+
+
+def sgd(module):
+    return torch.optim.SGD(module.parameters(), lr=0.1)
+
+
+def converted(model):
+    return set(fp8.layers_of(Float8Linear, model))
+
+
+def gathering():
+    return AORecipeKwargs(config=Float8LinearConfig(enable_fsdp_float8_all_gather=True))
+
+
+def test_without_the_profile_bf16_beats_the_environment(monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "fp8")
+    model = fp8.llama()
+    fp8.trainer(model, fp8.arguments(bf16=True, use_cpu=True)).train()
+    assert converted(model) == set()
+
+
+@pytest.mark.parametrize(
+    ("options", "weight_scaling", "dtype"),
+    [
+        ({}, "axiswise", torch.float32),
+        ({"fp8_recipe": "tensorwise", "fp8_all_gather": "false"}, "tensorwise", torch.float32),
+        ({"fp8_recipe": "rowwise_with_gw_hp"}, "axiswise", torch.bfloat16),
+    ],
+)
+def test_a_trainer_whose_arguments_came_first_trains_in_fp8(options, weight_scaling, dtype, caplog):
+    caplog.set_level(logging.INFO, "registry.fp8")
+    arguments, model = fp8.arguments(bf16=True, use_cpu=True), fp8.llama().to(dtype)
+    apply(**options)
+    trainer = fp8.trainer(model, arguments)
+    losses, unchanged = fp8.train(trainer)
+
+    assert converted(model) == fp8.PROJECTIONS
+    assert not fp8.PROJECTIONS & set(unchanged)
+    assert losses[-1] < losses[0]
+    config = model.model.layers[0].mlp.up_proj.config
+    assert config.cast_config_weight.scaling_granularity.value == weight_scaling
+    assert trainer.accelerator.ddp_handler is not None
+    assert [record.message for record in caplog.records if record.name == "registry.fp8"] == [
+        "FP8: converted 7 of 8 linear layers of LlamaForCausalLM; "
+        "left lm_head: '*lm_head*' in fp8_skip"
+    ]
+
+
+def test_a_trainer_can_evaluate_first_and_train_twice():
+    apply()
+    trainer = fp8.trainer(fp8.llama(), fp8.arguments(use_cpu=True))
+    start = trainer.evaluate(trainer.train_dataset)["eval_loss"]
+    trainer.train()
+    _, unchanged = fp8.train(trainer)
+    assert converted(trainer.model) == fp8.PROJECTIONS
+    assert unchanged == []
+    assert trainer.evaluate(trainer.train_dataset)["eval_loss"] < start
+
+
+def test_a_device_without_fp8_hardware_warns_and_still_rounds_to_fp8():
+    apply()
+    with pytest.warns(PatchWarning, match="'cpu' has no FP8 hardware"):
+        accelerator = Accelerator()
+    model, inputs = mlp(), torch.randn(5, 16)
+    exact = model[0](inputs)
+    accelerator.prepare(model)
+    error = (model[0](inputs) - exact).norm() / exact.norm()
+    assert 0.01 < error < 0.1  # e4m3 has three bits of mantissa; bf16 would give about 0.003
+
+
+@pytest.mark.parametrize(
+    ("hip", "capability", "expected"),
+    [(None, (8, 0), False), (None, (8, 9), True), ("6.3", (9, 0), False), ("6.3", (9, 4), True)],
+)
+def test_fp8_hardware_is_judged_by_the_reported_capability(monkeypatch, hip, capability, expected):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert has_fp8_hardware(torch.device("cuda")) is expected
+
+
+def test_positional_arguments_and_other_handlers_are_kept():
+    apply()
+    handlers = [AutocastKwargs(cache_enabled=False)]
+    with pytest.warns(PatchWarning, match="replaces fp16"):
+        accelerator = Accelerator(False, False, "fp16", 3, kwargs_handlers=handlers)
+    assert accelerator.mixed_precision == "fp8"
+    assert (accelerator.device_placement, accelerator.gradient_accumulation_steps) == (False, 3)
+    assert handlers == [accelerator.autocast_handler]
+
+
+def test_the_users_own_recipe_wins():
+    apply()
+    recipe = AORecipeKwargs(Float8LinearConfig(), module_filter_func=lambda _, name: name == "2")
+    model = Accelerator(kwargs_handlers=[recipe]).prepare(mlp())
+    assert converted(model) == {"2"}
+    assert model[2].config == Float8LinearConfig()
+
+
+def test_revert_restores_the_environment_and_the_accelerator(monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
+    before = dict(os.environ)
+    with apply():
+        assert dict(os.environ.items() - before.items()) == {
+            "ACCELERATE_MIXED_PRECISION": "fp8",
+            "ACCELERATE_FP8_BACKEND": "AO",
+            "ACCELERATE_FP8_ENABLE_FSDP_FLOAT8_ALL_GATHER": "false",
+        }
+        assert not AORecipeKwargs().config.enable_fsdp_float8_all_gather
+    assert dict(os.environ) == before
+    assert AORecipeKwargs().config.enable_fsdp_float8_all_gather
+    assert Accelerator().mixed_precision == "bf16"
+
+
+@pytest.mark.parametrize("refuse", [apply, build_recipe])
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"fp8_all_gather": True}, ["fp8_all_gather", "fp8_recipe", "tensorwise"]),
+        ({"fp8_all_gather": "true"}, ["fp8_all_gather", "fp8_recipe", "tensorwise"]),
+        ({"fp8_all_gather": "maybe"}, ["fp8_all_gather", "maybe"]),
+        ({"fp8_recipe": "rowise"}, ["fp8_recipe", "rowise", "rowwise"]),
+        ({"fp8_skip": 3}, ["fp8_skip", "list of layer names"]),
+    ],
+)
+def test_bad_options_are_named_and_change_nothing(refuse, options, words):
+    before = Accelerator.__init__
+    with pytest.raises((registry.PatchError, ValueError)) as caught:
+        refuse(**options)
+    assert [word for word in words if word not in str(caught.value)] == []
+    assert Accelerator.__init__ is before
+    assert "ACCELERATE_FP8_BACKEND" not in os.environ
+
+
+def test_a_backend_that_does_not_fit_is_an_error_with_the_install_command(monkeypatch):
+    monkeypatch.setenv("PATCH_REGISTRY_VERSIONS", "torchao=0.6.1")
+    with pytest.raises(registry.PatchError, match="pip install 'torchao"):
+        apply()
+
+
+def test_the_two_profiles_conflict():
+    with pytest.raises(ConflictError, match="fp8-te"):
+        registry.apply(profile=["fp8-torchao", "fp8-te"])
+
+
+def test_all_gather_without_fsdp2_is_refused():
+    apply(fp8_recipe="tensorwise", fp8_all_gather=True)
+    with pytest.raises(FP8Error, match="fp8_all_gather=true needs FSDP2"):
+        Accelerator()
+
+
+def test_an_accelerator_built_before_the_profile_is_refused():
+    accelerator = Accelerator()
+    apply()
+    with pytest.raises(FP8Error, match="before the Accelerator or the Trainer is built"):
+        accelerator.prepare(mlp())
+
+
+def test_without_the_profile_all_gather_freezes_a_weight_and_the_plain_check_finds_it():
+    model = mlp()
+    accelerator = Accelerator(mixed_precision="fp8", kwargs_handlers=[gathering()])
+    model, optimizer = accelerator.prepare(model, sgd(model))
+    before = fp8.weights(model)
+    model(torch.randn(16, 16)).square().mean().backward()
+    optimizer.step()
+    after = fp8.weights(model)
+    assert [name for name in before if torch.equal(before[name], after[name])] == ["1"]
+    with pytest.raises(FP8Error, match="no longer holds the weight of 1,"):
+        check_conversion(model, optimizer)
+
+
+@pytest.mark.parametrize("calls", [["mo"], ["m", "o"], ["o", "m"]])
+@pytest.mark.filterwarnings("ignore:.*has converted no model so far")
+def test_a_weight_that_left_its_optimizer_is_an_error_in_any_order(calls):
+    apply()
+    accelerator, model = Accelerator(kwargs_handlers=[gathering()]), mlp()
+    objects = {"m": model, "o": sgd(model)}
+    with pytest.raises(FP8Error, match="no longer holds"):
+        for call in calls:
+            accelerator.prepare(*map(objects.get, call))
+
+
+def test_an_optimizer_may_leave_weights_out_on_purpose():
+    apply()
+    model = mlp()
+    Accelerator().prepare(model, sgd(model[0]))
+    assert check_conversion(model, sgd(model[0])).converted == ("0", "1", "2")
+
+
+def test_converting_nothing_is_a_warning_with_the_reason():
+    apply()
+    with pytest.warns(
+        PatchWarning, match="0 of 1 .* not divisible by 16. It will not train in FP8"
+    ):
+        Accelerator().prepare(nn.Sequential(nn.Linear(16, 10)))
+
+
+def test_the_ways_around_prepare_are_warnings():
+    apply()
+    accelerator, model = Accelerator(), mlp()
+    with pytest.warns(PatchWarning, match=r"prepare_model\(\) does not convert"):
+        accelerator.prepare_model(model)
+    with pytest.warns(PatchWarning, match="has converted no model so far"):
+        accelerator.prepare(sgd(model))
+
+
+def test_a_skipped_name_that_matches_nothing_is_a_warning():
+    apply(fp8_skip="1, heda")
+    with pytest.warns(PatchWarning, match="'heda' in fp8_skip matches no linear layer"):
+        assert converted(Accelerator().prepare(mlp())) == {"0", "2"}
+
+
+def convert(model, **options):
+    recipe = build_recipe(**options)
+    convert_to_float8_training(
+        model, module_filter_fn=recipe.module_filter_func, config=recipe.config
+    )
+    return check_conversion(model, recipe=recipe)
+
+
+@pytest.mark.parametrize(
+    ("options", "left"),
+    [
+        ({}, {"classifier"}),
+        ({"fp8_skip": []}, set()),
+        ({"fp8_skip": ["output"]}, {"attention.output.dense", "output.dense"}),
+        ({"fp8_skip": ["attention.output"]}, {"attention.output.dense"}),
+        ({"fp8_skip": "*ery,pooler"}, {"attention.self.query", "bert.pooler.dense"}),
+    ],
+)
+def test_skipped_names_match_whole_parts_of_berts_names(options, left):
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "vocab_size": 16, "num_labels": 16}
+    config = BertConfig(num_hidden_layers=1, num_attention_heads=1, **sizes)
+    conversion = convert(BertForSequenceClassification(config), **options)
+    assert {name.removeprefix("bert.encoder.layer.0.") for name in conversion.skipped} == left
+    assert len(conversion.converted) == 8 - len(left)
+
+
+def test_layers_that_a_swap_would_damage_are_left_with_the_reason():
+    model = nn.ModuleDict({name: nn.Linear(16, 16) for name in ("plain", "hooked", "output_layer")})
+    model.hooked.register_forward_hook(lambda *args: None)
+    model["attention"] = nn.MultiheadAttention(16, 1)
+    subclass = type(model.attention.out_proj).__name__
+    conversion = convert(model)
+    assert conversion.converted == ("plain",)
+    assert conversion.skipped == {
+        "hooked": "hooks that would be lost",
+        "output_layer": "'*output*.weight' in fp8_skip",
+        "attention.out_proj": f"a {subclass}, whose own behaviour would be lost",
+    }
+
+
+def test_the_plain_recipe_trains_through_the_scaled_matmul_with_any_token_count():
+    model = mlp()
+    accelerator = Accelerator(mixed_precision="fp8", kwargs_handlers=[build_recipe()])
+    model, optimizer = accelerator.prepare(model, sgd(model))
+    model(torch.randn(5, 16)).square().mean().backward()
+    assert model[0].config.pad_inner_dim
+    assert not model[0].config.emulate
+    assert model[0].weight.grad.any()
+    assert check_conversion(model, optimizer).converted == ("0", "1", "2")

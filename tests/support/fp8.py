@@ -1,0 +1,86 @@
+"""Tiny real models and Trainers for the FP8 tests."""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from accelerate.state import AcceleratorState
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+import registry
+
+STANDIN_TE = Path(__file__).parent / "standin_te"
+
+PROJECTIONS = {
+    f"model.layers.0.{name}_proj"
+    for name in (*(f"self_attn.{x}" for x in "qkvo"), "mlp.gate", "mlp.up", "mlp.down")
+}
+
+
+def llama(**config):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "vocab_size": 64}
+    return LlamaForCausalLM(
+        LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes | config)
+    )
+
+
+def arguments(**kwargs):
+    """No weight decay, so that a weight changes only through its gradient."""
+    return TrainingArguments(
+        tempfile.gettempdir(),  # nothing is saved
+        max_steps=3,
+        learning_rate=0.01,
+        weight_decay=0,
+        optim="adamw_torch",
+        per_device_train_batch_size=3,
+        logging_steps=1,
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+        **kwargs,
+    )
+
+
+def trainer(model, args):
+    rows = [{"input_ids": list(range(11)), "labels": list(range(11))}] * 6
+    return Trainer(model=model, args=args, train_dataset=rows)
+
+
+def weights(model):
+    """Whole copies on the CPU, by layer name."""
+    found = {}
+    for name, weight in model.named_parameters():
+        weight = weight.detach()
+        weight = weight.full_tensor() if hasattr(weight, "full_tensor") else weight
+        name = name.replace("._checkpoint_wrapped_module", "").removesuffix(".weight")
+        found[name] = getattr(weight, "_tensor", weight).cpu().float().clone()
+    return found
+
+
+def layers_of(kind, model):
+    return {
+        name.replace("._checkpoint_wrapped_module", ""): layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, kind)
+    }
+
+
+def train(trainer):
+    """Train, and return the losses and the names of the layers whose weight never changed."""
+    before = weights(trainer.model)
+    trainer.train()
+    after = weights(trainer.model)
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    return losses, sorted(name for name in before if torch.equal(before[name], after[name]))
+
+
+@contextmanager
+def fresh_accelerate():
+    """Accelerate keeps its precision in a singleton, and the patches are the process's."""
+    try:
+        yield
+    finally:
+        registry.revert()
+        AcceleratorState._reset_state(reset_partial_state=True)
