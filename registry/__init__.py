@@ -1,1 +1,75 @@
 """Declarative, validated and reversible monkey patches."""
+
+# Everything is loaded on first use, so that a launcher pays nothing for `import registry`.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from registry import compat as compat
+    from registry._errors import ConflictError as ConflictError
+    from registry._errors import ConstraintError as ConstraintError
+    from registry._errors import LockError as LockError
+    from registry._errors import ManifestError as ManifestError
+    from registry._errors import PatchError as PatchError
+    from registry._errors import PatchWarning as PatchWarning
+    from registry._errors import RankMismatchError as RankMismatchError
+    from registry._errors import ReplacementError as ReplacementError
+    from registry._errors import TargetError as TargetError
+    from registry._registry import Registry as Registry
+    from registry._registry import default as _default
+    from registry._report import Report as Report
+    from registry._transaction import Transaction as Transaction
+
+    apply = _default.apply
+    clear = _default.clear
+    original = _default.original
+    plan = _default.plan
+    register_patch = _default.register_patch
+    revert = _default.revert
+    status = _default.status
+    verify_ranks = _default.verify_ranks
+    worker_env = _default.worker_env
+
+_FUNCTIONS = (
+    "apply",
+    "clear",
+    "original",
+    "plan",
+    "register_patch",
+    "revert",
+    "status",
+    "verify_ranks",
+    "worker_env",
+)
+_CLASSES = {
+    "ConflictError": "_errors",
+    "ConstraintError": "_errors",
+    "LockError": "_errors",
+    "ManifestError": "_errors",
+    "PatchError": "_errors",
+    "PatchWarning": "_errors",
+    "RankMismatchError": "_errors",
+    "Registry": "_registry",
+    "ReplacementError": "_errors",
+    "Report": "_report",
+    "TargetError": "_errors",
+    "Transaction": "_transaction",
+}
+__all__ = [*_FUNCTIONS, *_CLASSES, "compat"]
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    if name in _FUNCTIONS:
+        value = getattr(import_module("registry._registry").default, name)
+    elif name in _CLASSES:
+        value = getattr(import_module(f"registry.{_CLASSES[name]}"), name)
+    elif name == "compat":
+        value = import_module("registry.compat")
+    else:
+        raise AttributeError(f"module 'registry' has no attribute {name!r}")
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

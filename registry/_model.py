@@ -1,5 +1,6 @@
 """Validated declarations, as plain tuples: workers use them without pydantic or yaml."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +50,11 @@ class Patch(NamedTuple):
     file: str | None = None  # real path of the manifest that declares it; None if registered
     where: str = ""  # file:line
 
+    @property
+    def label(self) -> str:
+        """How an error message about this patch begins."""
+        return f"{self.where}: patch {self.id!r}".removeprefix(": ")
+
 
 class Profile(NamedTuple):
     """A named selection of patches."""
@@ -70,6 +76,17 @@ class Manifest(NamedTuple):
     options: Mapping[str, Any] = {}
     profiles: Mapping[str, Profile] = {}
     patches: Mapping[str, Patch] = {}
+    folders: tuple[str, ...] = ()  # of the user's files, where replacement modules may lie
+
+
+def is_dotted(name: str) -> bool:
+    return all(part.isidentifier() for part in name.split("."))
+
+
+def is_target_path(path: str) -> bool:
+    """Whether this names something in a module: `m.x`, `m.C.x` or `m.TABLE[key]`."""
+    dotted = re.sub(r"\[.+\]\Z", "", path)
+    return "." in dotted and is_dotted(dotted)
 
 
 def split_path(path: str) -> tuple[list[str], str | None]:

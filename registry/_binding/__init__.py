@@ -1,0 +1,1 @@
+"""From a plan to bindings, and from bindings to journalled writes."""

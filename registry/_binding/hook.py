@@ -1,0 +1,192 @@
+"""The import hook. It reports imports to a listener, and knows nothing of patches."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any, Literal, Protocol
+
+from registry._modules import find_spec, finishing, namespace
+
+
+class Listener(Protocol):
+    def watches(self, name: str) -> bool: ...
+
+    def offers(self, name: str) -> Literal["always", "if absent"] | None:
+        """Whether the listener has a module of its own to put under this name."""
+
+    def provide(self, name: str) -> None:
+        """Put that module in sys.modules."""
+
+    def starting(self) -> None:
+        """The body of a watched module is about to run."""
+
+    def executed(self, name: str, *, fresh: bool) -> None:
+        """The body has run, and whoever imports it has not got it yet."""
+
+
+class ImportHook:
+    """First on sys.meta_path for as long as anyone holds it."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._holders: dict[object, Mapping[str, str]] = {}
+        self._searching: set[tuple[int, str]] = set()
+        self._running: set[str] = set()  # modules whose end we will hear of through their loader
+        self.lock = threading.RLock()
+
+    def hold(self, holder: object, beside: Mapping[str, str]) -> None:
+        """Install the hook. `beside` names top-level modules and the folder that has each."""
+        with self.lock:
+            self._holders[holder] = beside
+            self._position()
+
+    def release(self, holder: object) -> None:
+        with self.lock:
+            self._holders.pop(holder, None)
+            self._position()
+
+    def _position(self) -> None:
+        # A new list: taking a finder out of the old one makes an import in another thread skip one.
+        others = [finder for finder in sys.meta_path if finder is not self]
+        wanted = [self, *others] if self._holders else others
+        if wanted != sys.meta_path:
+            sys.meta_path = wanted
+
+    def find_beside(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        """A module that a manifest names and has beside it."""
+        for beside in list(self._holders.values()) if path is None else ():
+            if name in beside and (spec := PathFinder.find_spec(name, [beside[name]])):
+                if spec.loader is None:  # a namespace package would look on sys.path again
+                    spec.submodule_search_locations = [os.path.join(beside[name], name)]
+                return spec
+        return None
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if sys.meta_path[0] is not self and self.lock.acquire(blocking=False):
+            try:  # a finder that went in front would import modules behind our back
+                self._position()
+            finally:
+                self.lock.release()
+        watched = self._listener.watches(name)
+        has_siblings = path is None and any(list(self._holders.values()))
+        search = (threading.get_ident(), name)
+        if not (watched or has_siblings) or search in self._searching:
+            return None
+        self._searching.add(search)  # other hooks ask all finders too, and so come back here
+        try:
+            spec = find_spec(name, path, target) or (self._sibling(name) if has_siblings else None)
+        finally:
+            self._searching.discard(search)
+        if not watched:
+            return spec
+        offer = self._listener.offers(name)
+        if offer == "always" or (offer and spec is None):
+            return ModuleSpec(name, _Provider(self._listener), origin="patch-registry")  # type: ignore[arg-type]
+        if spec is not None:
+            self._listen(spec, fresh=target is None)
+        return spec
+
+    def _sibling(self, name: str) -> ModuleSpec | None:
+        """What a replacement imports from beside itself. It never hides an installed module."""
+        folders = [f for beside in list(self._holders.values()) for f in beside.values()]
+        spec = PathFinder.find_spec(name, folders)
+        return spec if spec and spec.loader else None
+
+    def _listen(self, spec: ModuleSpec, *, fresh: bool) -> None:
+        """Hear of the module's execution, and leave it its real loader."""
+        real: Any = spec.loader
+        if real is None:
+            self.when_done(spec)
+            return
+
+        def exec_module(module: ModuleType) -> None:
+            if spec.loader is stand_in:
+                spec.loader = real
+            if namespace(module).get("__loader__") is stand_in:
+                module.__loader__ = real
+            try:
+                self._running.add(spec.name)
+                self._listener.starting()
+                real.exec_module(module)
+            finally:
+                self._running.discard(spec.name)
+            self._finish(spec.name, fresh=fresh)
+
+        # A copy keeps the loader's class for whoever inspects the spec without importing.
+        stand_in: Any = copy(real) if isinstance(real, SourceFileLoader) else _Delegate(real)
+        stand_in.exec_module = exec_module
+        spec.loader = stand_in
+
+    def when_done(self, spec: ModuleSpec) -> None:
+        """Hear of the end of an import that has no loader, or that began before we watched it.
+
+        The import system's last act on a module is to clear `spec._initializing`.
+        """
+        if "_on_done" in vars(spec) or spec.name in self._running:
+            return
+        plain = type(spec)
+
+        def intercept(this: Any, name: str, value: Any) -> None:
+            try:
+                if name == "_initializing" and not value:
+                    object.__setattr__(this, "__class__", plain)
+                    vars(this).pop("_on_done")()
+            finally:
+                object.__setattr__(this, name, value)
+
+        done: Callable[[], None] = lambda: self._finish(spec.name, fresh=False)  # noqa: E731
+        vars(spec)["_on_done"] = done
+        spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": intercept})
+
+    def _finish(self, name: str, *, fresh: bool) -> None:
+        module = sys.modules.get(name)
+        if module is None:  # the import failed, or someone ran the module by hand
+            return
+        # The import system links a module to its parent only after we return, but a replacement
+        # that is imported now may already say `pkg.mod.name`.
+        parent, _, child = name.rpartition(".")
+        siblings = namespace(sys.modules.get(parent))
+        links = bool(parent) and child not in siblings
+        try:
+            finishing.add(name)
+            if links:
+                siblings[child] = module
+            self._listener.executed(name, fresh=fresh)
+        finally:
+            finishing.discard(name)
+            if links and siblings.get(child) is module:
+                del siblings[child]
+
+
+class _Delegate:
+    """Stands for a loader that many modules share, until one module is executed."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._loader)
+
+
+class _Provider:
+    """Loads the listener's module in place of the one asked for."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules.pop(module.__name__, None)
+        self._listener.provide(module.__name__)

@@ -1,0 +1,206 @@
+"""From a dotted path to the place that it names, importing nothing."""
+
+import sys
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+from registry._binding.journal import ABSENT, Attribute, Item, Managed, Place
+from registry._errors import suggest
+from registry._modules import find_spec, is_loading, is_module, namespace
+
+
+class Found(NamedTuple):
+    """The place, and what it shows now: its own value, an inherited one, or ABSENT."""
+
+    place: Place
+    value: Any
+    module: str  # the last module on the way
+    route: tuple[int, ...]  # ids of the classes and tables after that module
+
+
+class Missing(NamedTuple):
+    """`owner`, spelt `spelling`, has no `name`. With no spelling, the name is a package."""
+
+    spelling: str
+    owner: Any
+    name: str
+    route: tuple[int, ...] = ()
+
+
+class Waiting(NamedTuple):
+    """Nothing can be known until this module is imported."""
+
+    module: str
+
+
+class Question(NamedTuple):
+    """Only the owner's own code can say whether it has this attribute."""
+
+    owner: Any
+    name: str
+
+
+Location = Found | Missing | Waiting | Question
+
+
+def inherited(classes: Sequence[type], name: str) -> Any:
+    """The raw member from the first of these classes that defines it."""
+    for cls in classes:
+        if name in cls.__dict__:
+            return cls.__dict__[name]
+    return ABSENT
+
+
+class Locator:
+    """Walks paths. It runs under the engine's lock, so it hands back a Question for `ask`."""
+
+    def __init__(self) -> None:
+        self._answers: dict[tuple[int, str], Any] = {}
+        self._exists: dict[str, bool] = {}
+
+    def ask(self, question: Question) -> None:
+        owner, name = question
+        self._answers[id(owner), name] = getattr(owner, name, ABSENT)
+
+    def exists(self, name: str) -> bool:
+        """Whether this module could be imported. Its parent must be imported already."""
+        if name not in self._exists:
+            parent = name.rpartition(".")[0]
+            path = namespace(sys.modules.get(parent)).get("__path__") if parent else None
+            searchable = not parent or path is not None
+            self._exists[name] = searchable and find_spec(name, path) is not None
+        return self._exists[name]
+
+    def locate(self, names: Sequence[str], key: str | None = None) -> Location:
+        """Start from the deepest imported module, which a function of its name may shadow."""
+        first: Location | None = None
+        for cut in range(len(names) - 1, 0, -1):
+            spelling = ".".join(names[:cut])
+            module = sys.modules.get(spelling)
+            if module is None:
+                continue
+            result = self._walk(module, spelling, names[cut:], key)
+            if not is_absent(result):
+                return result
+            first = first or result
+            parent, child = ".".join(names[: cut - 1]), names[cut - 1]
+            if child in namespace(module) and is_loading(parent):
+                return Waiting(parent)  # which may yet export that object under the module's name
+            if namespace(sys.modules.get(parent)).get(child, module) is module:
+                break
+        if first:
+            return first
+        return Waiting(names[0]) if self.exists(names[0]) else Missing("", None, names[0])
+
+    def _walk(self, owner: Any, spelling: str, names: Sequence[str], key: str | None) -> Location:
+        module = spelling
+        route: tuple[int, ...] = ()
+        for index, name in enumerate(names):
+            following = names[index + 1] if index + 1 < len(names) else None
+            value = namespace(owner).get(name, ABSENT)
+            if index == 0 or is_module(owner):
+                module = namespace(owner).get("__name__", module) if index else module
+                route = ()
+                if following and not is_module(value) and not _shows(value, following):
+                    child = f"{module}.{name}"
+                    if sys.modules.get(child) is not None:
+                        value = sys.modules[child]
+                    elif self.exists(child):
+                        return Waiting(child)
+                if value is ABSENT and is_loading(module):
+                    return Waiting(module)
+            else:
+                route += (id(owner),)
+            place: Place = Attribute(owner, name)
+            if value is ABSENT and issubclass(type(owner), type):
+                value = inherited(owner.__mro__, name)
+                route += (id(value),)
+            if value is ABSENT and not _is_static(owner):
+                if (id(owner), name) not in self._answers:
+                    return Question(owner, name)
+                value = self._answers[id(owner), name]
+                if value is not ABSENT and _is_managed(owner, name):
+                    place = Managed(owner, name)
+                    value = place.read()
+            if following is None and key is None:
+                return Found(place, value, module, route)
+            if value is ABSENT:
+                return Missing(spelling, owner, name, route)
+            owner, spelling = value, f"{spelling}.{name}"
+        route += (id(owner),)
+        entry = _entry(owner, key or "")
+        if entry is None:
+            return Missing(spelling, owner, f"[{key}]", route)
+        return Found(entry, entry.read(), module, route)
+
+
+def is_absent(location: Location) -> bool:
+    return isinstance(location, Missing) or (
+        isinstance(location, Found) and location.value is ABSENT
+    )
+
+
+def explain_absence(path: str, location: Found | Missing) -> str:
+    """What is not there, with the nearest names and the package's version."""
+    import pkgutil
+
+    if isinstance(location, Missing):
+        spelling, owner, name, _ = location
+    else:
+        owner, name = location.place.owner, location.place.name
+        if not isinstance(location.place, Attribute):
+            keys = owner if hasattr(owner, "keys") else ()
+            return f"{path.partition('[')[0]} has no entry {name!r}.{suggest(str(name), keys)}"
+        spelling = path.rpartition(".")[0]
+    if not spelling:
+        installed = (module.name for module in pkgutil.iter_modules())
+        return f"there is no package {name!r} to import.{suggest(name, installed)}"
+    children = [child.name for child in pkgutil.iter_modules(namespace(owner).get("__path__", []))]
+    if name in children:
+        return f"{spelling}.{name} is a module. Replace it with `module:`."
+    return f"{spelling} has no {name!r}.{suggest(name, [*dir(owner), *children])}{_version(path)}"
+
+
+def _version(path: str) -> str:
+    names = path.split(".")
+    for package in (names[0], ".".join(names[:2])):
+        if version := namespace(sys.modules.get(package)).get("__version__"):
+            return f" ({package} {version})"
+    return ""
+
+
+def _shows(owner: Any, name: str) -> bool:
+    classes = owner.__mro__ if issubclass(type(owner), type) else type(owner).__mro__
+    return name in namespace(owner) or inherited(classes, name) is not ABSENT
+
+
+def _is_static(owner: Any) -> bool:
+    """Whether the owner's dicts tell all that it has."""
+    return type(owner) is type or (type(owner) is type(sys) and "__getattr__" not in vars(owner))
+
+
+def _is_managed(owner: Any, name: str) -> bool:
+    classes = type(owner).__mro__
+    member = inherited(classes, name)
+    if member is not ABSENT:
+        return hasattr(type(member), "__set__")
+    return type(inherited(classes, "__setattr__")) is not type(object.__setattr__)
+
+
+def _entry(table: Any, text: str) -> Place | None:
+    """The key is text, unless it is quoted, or the table has it as a number or an enum's name."""
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    number = int(text) if text.removeprefix("-").isdecimal() else None
+    if isinstance(table, list):
+        fits = number is not None and -len(table) <= number < len(table)
+        return Item(table, (number or 0) % len(table)) if fits else None
+    if not hasattr(table, "get"):
+        return None
+    if quoted or text in table:
+        return Place(table, text[1:-1] if quoted else text)
+    for key in table:
+        if str(key) == text or (isinstance(key, Enum) and key.name == text):
+            return Place(table, key)
+    numbered = number is not None and not any(isinstance(key, str) for key in table)
+    return Place(table, number if numbered else text)

@@ -1,0 +1,225 @@
+"""Writing a slot's new value to its spellings and aliases, or giving them their old ones back."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from registry._binding import aliases
+from registry._binding.aliases import Holder, Holders
+from registry._binding.journal import ABSENT, Attribute, Journal, Key, Place, is_plain, same
+from registry._binding.layers import Composer
+from registry._binding.records import Binding, Held, Records, Slot, Step
+from registry._binding.sources import homes
+from registry._errors import TargetError, describe
+from registry._modules import is_module, namespace, package_of
+
+Steps = Mapping[Binding, Step]
+
+
+def spreads(place: Place) -> bool:
+    """Whether `from m import x` can copy what this place holds."""
+    return place.owner is sys.modules or (isinstance(place, Attribute) and is_module(place.owner))
+
+
+def result_of(steps: Steps) -> Any:
+    return next(reversed(list(steps.values()))).result if steps else ABSENT
+
+
+class Rebinder:
+    """Carries out the writes of one attempt at a change."""
+
+    def __init__(self, records: Records, journal: Journal, composer: Composer) -> None:
+        self.records = records
+        self.journal = journal
+        self.composer = composer
+        self.warnings: list[str] = []
+        self.stale_code = False  # whether something that may have been compiled has changed
+        self.redirected: list[Binding] = []  # whose replacement followed another patch
+        self._origins: dict[int, dict[str, list[tuple[Any, str]]]] = {}
+
+    def flush(self, slots: Mapping[Slot, Steps], fresh: str | None) -> None:
+        """Write a batch, with one sweep. `fresh` is a module whose first import is just ending."""
+        recent = aliases.imported_since(fresh) if fresh else {}
+        ids: set[int] = set()
+        narrow = bool(fresh)
+        for slot, steps in slots.items():
+            is_new = not slot.held and slot.module in recent
+            self.stale_code |= not is_new
+            if spreads(slot.place):
+                values = (slot.base if steps else None, slot.value, result_of(steps))
+                ids.update(id(value) for value in values if not is_plain(value))
+                # What was made during this import can only be held by modules imported in it.
+                made_here = is_plain(slot.base) or aliases.defining_module(slot.base) in recent
+                narrow = narrow and is_new and made_here
+        if narrow:
+            for slot, steps in slots.items():
+                recent.update((home, sys.modules.get(home)) for home in _keepers(slot, steps))
+        modules = recent if narrow else sys.modules.copy()
+        holders = aliases.sweep(ids, modules.items()) if ids else {}
+        if ids and any(_reach(slot.steps, steps) == "all" for slot, steps in slots.items()):
+            aliases.sweep_classes(ids, holders)
+            for binding in self.records.bindings:
+                if id(binding.source) in ids:
+                    place = Place(vars(binding), "source")
+                    holders.setdefault(id(binding.source), []).append(Holder(place, ""))
+        # Who copied a value is decided first: the answer rests on records that the writes change.
+        late = {slot: self._copies(slot, steps, holders) for slot, steps in slots.items()}
+        for slot, steps in slots.items():
+            self._rebind(slot, steps, holders, late[slot])
+
+    def is_copy(self, slot: Slot, place: Place, seen: tuple[Key, ...] = ()) -> bool:
+        """Whether this holder of the slot's value got it through the patch."""
+        owner = self.records.by_place.get(place.key)
+        if owner is not None and place.key in owner.held:
+            return owner is slot
+        if place.key in slot.bystanders or place.key in seen:
+            return False
+        names = namespace(place.owner) if isinstance(place, Attribute) else place.owner
+        if slot.bystanders or len(self.records.by_object.get(id(slot.value), ())) > 1:
+            for module, name in self._origins_of(names).get(place.name, ()):
+                if namespace(module).get(name) is slot.value:
+                    return self.is_copy(slot, Attribute(module, name), (*seen, place.key))
+        if any(name == place.name for _, name in slot.held):
+            return True
+        rivals = self.records.by_object.get(id(slot.value), ())
+        taken = (key for rival in rivals for key in (*rival.held, *rival.bystanders))
+        return all(name != place.name for _, name in taken)
+
+    def _origins_of(self, names: Any) -> dict[str, list[tuple[Any, str]]]:
+        from registry._binding.provenance import origins
+
+        if id(names) not in self._origins:
+            self._origins[id(names)] = origins(names)
+        return self._origins[id(names)]
+
+    def _copies(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
+        if slot.base is ABSENT and not steps:
+            return []  # there is no original to give them
+        if slot.value is slot.base or not spreads(slot.place):
+            return []
+        everywhere = _reach(slot.steps, steps) == "all"
+        return [
+            holder
+            for holder in holders.get(id(slot.value), ())
+            if holder.place.key not in self.records.by_place
+            and (holder.module or everywhere)
+            and self.is_copy(slot, holder.place)
+        ]
+
+    def _followers(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
+        """The holders of the original that are to follow the patch."""
+        reach = _reach(steps)
+        if reach == "none" or not spreads(slot.place):
+            return []
+        candidates = holders.get(id(slot.base), [])
+        if reach == "all":
+            own = {id(vars(layer)) for layer in slot.layers}
+            return [holder for holder in candidates if id(holder.place.owner) not in own]
+        candidates = [holder for holder in candidates if holder.module]
+        packages = {package_of(layer.target.path) for layer in steps}
+        if any(aliases.belongs_to(slot.base, package, candidates) for package in packages):
+            return candidates
+        return [holder for holder in candidates if package_of(holder.module) in packages]
+
+    def _rebind(self, slot: Slot, steps: Steps, holders: Holders, copies: list[Holder]) -> None:
+        journal, by_place = self.journal, self.records.by_place
+        self.composer.current = layer = next(iter(steps or slot.steps or slot.layers), None)
+        value = result_of(steps)
+        spelled = {place.key: place for place in slot.layers.values()}
+        if steps and slot.place.owner is sys.modules:
+            parent, _, child = slot.place.name.rpartition(".")
+            if parent in sys.modules:
+                link = Attribute(sys.modules[parent], child)
+                if link.read() in (ABSENT, slot.base, slot.value):
+                    spelled[link.key] = link
+        keepers = {id(namespace(sys.modules.get(home))) for home in _keepers(slot, steps)}
+
+        claims = dict(slot.held)
+        for holder in copies:
+            claims[holder.place.key] = Held(holder.place, slot.base, slot.value)
+        followers = self._followers(slot, steps, holders) if steps else ()
+        newcomers = [h.place for h in followers if h.place.key not in by_place]
+        for place in (*spelled.values(), *newcomers) if steps else ():
+            if place.key not in claims:
+                now = place.read()
+                copied = now is slot.value and now is not ABSENT and spreads(place)
+                claims[place.key] = Held(place, slot.base if copied else now, now)
+
+        held: dict[Key, Held] = {}
+        for key, claim in claims.items():
+            place = claim.place
+            stays = bool(steps) and (key in spelled or key[0] not in keepers)
+            now = place.read()
+            if same(now, claim.after):
+                self._write(layer, place, value if stays else claim.before)
+                claim = Held(place, claim.before, value)
+            elif not steps and layer and not same(now, claim.before):
+                self.warnings.append(
+                    f"{layer.label}: {spelling(place)} was overwritten by someone else while "
+                    f"{layer.target.path} was patched. Their value stays."
+                )
+            if stays:
+                held[key] = claim
+            if stays or key in spelled:
+                journal.put(by_place, key, slot)
+            elif by_place.get(key) is slot:
+                journal.put(by_place, key, ABSENT)
+
+        if value is not slot.value:
+            others = (holder.place.key for holder in holders.get(id(value), ()))
+            journal.set(slot, "bystanders", frozenset(key for key in others if key not in held))
+        journal.set(slot, "held", held)
+        journal.set(slot, "steps", steps)
+        journal.set(slot, "value", value)
+        self.index(slot)
+
+    def index(self, slot: Slot) -> None:
+        """Let other spellings find this slot by its original and by its value."""
+        objects = (slot.base, slot.value) if slot.layers and spreads(slot.place) else ()
+        ids = tuple({id(value) for value in objects if not is_plain(value)})
+        by_object = self.records.by_object
+        for stale in slot.indexed:
+            if stale not in ids:
+                others = tuple(other for other in by_object[stale] if other is not slot)
+                self.journal.put(by_object, stale, others or ABSENT)
+        for new in ids:
+            if new not in slot.indexed:
+                self.journal.put(by_object, new, (*by_object.get(new, ()), slot))
+        self.journal.set(slot, "indexed", ids)
+
+    def _write(self, layer: Binding | None, place: Place, value: Any) -> None:
+        try:
+            changes = place.read() is not value
+            self.journal.write(place, value)
+            if not same(place.read(), value):
+                raise AttributeError("its owner did not keep the value")
+        except Exception as error:
+            text = f"cannot write {spelling(place)}: {describe(error)}"
+            raise (layer.error(TargetError, text) if layer else TargetError(text)) from error
+        if changes and place.name == "source" and type(place) is Place:
+            self.redirected += (b for b in self.records.bindings if vars(b) is place.owner)
+
+
+def spelling(place: Place) -> str:
+    """A place, for a message."""
+    owner = place.owner
+    if issubclass(type(owner), type):
+        return f"{owner.__module__}.{owner.__qualname__}.{place.name}"
+    names = namespace(owner) if isinstance(place, Attribute) else owner
+    module = names.get("__name__") if isinstance(names, dict) else None
+    return f"{module}.{place.name}" if module else str(place.name)
+
+
+def _reach(*groups: Steps) -> str:
+    modes = {layer.target.aliases for steps in groups for layer in steps}
+    return "all" if "all" in modes else "auto" if "auto" in modes else "none"
+
+
+def _keepers(slot: Slot, steps: Steps) -> set[str]:
+    """The replacements' own modules, which keep the original so that they can call it."""
+    keepers: set[Any] = set()
+    for layer in steps:
+        keepers.add(layer.home)
+        if layer.target.action in ("replace", "wrap") and callable(layer.source):
+            keepers |= homes(layer.source, slot.base)
+    return keepers - {None}

@@ -1,0 +1,120 @@
+"""The engine's records: patches in effect, their bindings, and the objects that these share.
+
+Attributes change only through a journal, except `source`, `home` and `blocker`, which remember
+the outcome of an import and so hold whether or not a change goes through.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from registry._binding.journal import ABSENT, Key, Place
+from registry._binding.sources import Blocker
+from registry._errors import PatchError
+from registry._model import Patch, Target, split_path
+from registry._modules import prefixes
+from registry._plan.options import Options
+
+E = TypeVar("E", bound=PatchError)
+
+
+class Activation:
+    """A patch in effect."""
+
+    def __init__(
+        self,
+        patch: Patch,
+        options: Options,
+        abort: Callable[["Activation", BaseException], None],
+        strict: bool = False,
+    ) -> None:
+        self.patch = patch
+        self.options = options
+        self.abort = abort  # undoes whatever holds this patch, after a late failure
+        self.strict = strict
+        self.rank = (0, 0)  # the order among the layers of a slot
+        self.live = False
+        self.skipped: str | None = None  # why, once an optional target proved to be missing
+        targets = [
+            Target(name, "env", value, where=patch.where) for name, value in patch.env.items()
+        ]
+        for target in patch.targets:
+            if target.create:
+                parents = prefixes(split_path(target.path)[0][:-1])
+                targets += (Target(name, "stub", None, where=target.where) for name in parents)
+            targets.append(target)
+        self.bindings = [Binding(self, target, index) for index, target in enumerate(targets)]
+
+
+class Binding:
+    """One target of a patch in effect."""
+
+    def __init__(self, activation: Activation, target: Target, index: int) -> None:
+        self.activation = activation
+        self.target = target
+        self.index = index
+        self.names, self.key = split_path(target.path)
+        self.is_module = target.action in ("module", "stub")
+        self.source = ABSENT if target.reference else target.source
+        self.home: str | None = None  # the module in which the source was found
+        self.blocker: Blocker | None = None
+        self.watched: tuple[str, ...] = ()  # modules whose import concerns it
+        self.module = ""  # the one that it waits for, or in which it is bound
+        self.route: tuple[int, ...] = ()
+        # Its slot is the last. The others are objects from before a reload, which are still in use.
+        self.slots: tuple[Slot, ...] = ()
+
+    @property
+    def order(self) -> tuple[tuple[int, int], int]:
+        return self.activation.rank, self.index
+
+    @property
+    def label(self) -> str:
+        return self.activation.patch._replace(where=self.target.where).label
+
+    def error(self, kind: type[E], text: str) -> E:
+        return kind(f"{self.label}, target {self.target.path}: {text}")
+
+
+class Held(NamedTuple):
+    """A place that we wrote."""
+
+    place: Place
+    before: Any
+    after: Any
+
+
+class Step(NamedTuple):
+    """What one binding made of what lay below it."""
+
+    below: Any
+    source: Any
+    arguments: Mapping[str, Any]
+    result: Any
+
+
+class Slot:
+    """One patched object, under all of its spellings."""
+
+    def __init__(self, place: Place, base: Any, module: str) -> None:
+        self.place = place  # the first spelling
+        self.base = base  # the original, raw
+        self.module = module
+        self.inherits = place.read() is ABSENT and issubclass(type(place.owner), type)
+        self.layers: Mapping[Binding, Place] = {}
+        self.steps: Mapping[Binding, Step] = {}  # the layers that take effect, lowest first
+        self.value = ABSENT  # what is bound
+        self.held: Mapping[Key, Held] = {}
+        self.bystanders: frozenset[Key] = frozenset()  # had `value` before we bound it
+        self.indexed: tuple[int, ...] = ()
+
+
+class Records:
+    """The indexes over all records of the process."""
+
+    def __init__(self) -> None:
+        self.by_place: dict[Key, Slot] = {}
+        self.by_object: dict[int, tuple[Slot, ...]] = {}  # module-level originals and values
+        self.watchers: dict[str, dict[Binding, None]] = {}
+        self.bindings: dict[Binding, None] = {}
+        self.providers: dict[Binding, None] = {}  # those that stand for a whole module
+        self.blocked: dict[Binding, None] = {}

@@ -1,0 +1,5 @@
+"""The `patch-registry` command."""
+
+from registry._cli.app import main
+
+__all__ = ["main"]

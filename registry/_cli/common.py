@@ -1,0 +1,52 @@
+"""The options and output that several commands share."""
+
+import json
+import re
+from typing import Annotated, Any
+
+import typer
+
+from registry._errors import ManifestError
+
+ManifestOption = Annotated[
+    str | None,
+    typer.Option(
+        "--manifest",
+        "-m",
+        metavar="FILE",
+        help="The manifest. Default: $PATCH_REGISTRY_MANIFEST, ./patches.yaml, or builtin.",
+    ),
+]
+ProfileOption = Annotated[
+    list[str] | None,
+    typer.Option("--profile", "-p", metavar="NAME", help="A profile. May be repeated."),
+]
+OptionsOption = Annotated[
+    list[str] | None,
+    typer.Option("--option", "-o", metavar="KEY=VALUE", help="An option. May be repeated."),
+]
+EnableOption = Annotated[
+    list[str] | None, typer.Option("--enable", metavar="ID", help="Add or enable a patch.")
+]
+DisableOption = Annotated[
+    list[str] | None, typer.Option("--disable", metavar="ID", help="Leave a patch out.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def parse_options(pairs: list[str] | None) -> dict[str, Any]:
+    """Numbers, booleans and [lists] are read as in a manifest. Anything else is text."""
+    from registry._manifest.document import Document
+
+    options = {}
+    for pair in pairs or ():
+        key, equals, text = pair.partition("=")
+        if not (key.strip() and equals):
+            raise ManifestError(f"-o takes KEY=VALUE, not {pair!r}.")
+        is_yaml = re.fullmatch(r"\[.*\]|[-+.]?\w[\w.+-]*", text)
+        options[key.strip()] = Document(f"-o {key}", text).data if is_yaml else text
+    return options

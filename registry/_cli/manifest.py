@@ -1,0 +1,167 @@
+"""The commands that write or read a manifest: init, plan, explain, schema."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from registry._cli.common import (
+    DisableOption,
+    EnableOption,
+    JsonOption,
+    ManifestOption,
+    OptionsOption,
+    ProfileOption,
+    parse_options,
+    print_json,
+)
+from registry._errors import ManifestError, suggest
+
+SCHEMA_FILE = "patches.schema.json"
+STARTER = f"""\
+# yaml-language-server: $schema=./{SCHEMA_FILE}
+version: 1
+include: [builtin]  # the bundled profiles
+
+profiles:
+  default:
+    description: What registry.apply() applies when no profile is named.
+    extends: []  # for example [npu-fsdp2]
+    patches: [example]
+
+patches:
+  example:
+    reason: Shows the form of a patch. Replace it with your own.
+    enabled: false
+    when:
+      python: ">=3.10"
+    targets:
+      # What to patch: what to bind. A module beside this file can hold your replacements.
+      statistics.mean: statistics.fmean
+"""
+
+
+def init(manifest: ManifestOption = None, as_json: JsonOption = False) -> None:
+    """Write a starter manifest, and the schema that editors check it with."""
+    from registry._manifest.schema import json_schema
+
+    file = Path(manifest or "patches.yaml")
+    schema_file = file.with_name(SCHEMA_FILE)
+    if file.exists():
+        raise ManifestError(f"{file} exists already. Name another file with -m.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    schema_file.write_text(json.dumps(json_schema(), indent=2) + "\n", encoding="utf-8")
+    file.write_text(STARTER, encoding="utf-8")
+    if as_json:
+        print_json({"manifest": str(file), "schema": str(schema_file)})
+    else:
+        print(f"Wrote {file} and {schema_file}. Next: patch-registry plan")
+
+
+def schema(as_json: JsonOption = True) -> None:
+    """Print the manifest's JSON Schema."""
+    from registry._manifest.schema import json_schema
+
+    print_json(json_schema())
+
+
+def plan(
+    manifest: ManifestOption = None,
+    profile: ProfileOption = None,
+    option: OptionsOption = None,
+    enable: EnableOption = None,
+    disable: DisableOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what would apply on this machine, and why. Imports no target and no replacement."""
+    from registry._manifest import load
+    from registry._registry import Registry
+
+    options = parse_options(option)
+    report = Registry().plan(
+        profile, manifest=manifest, options=options, enable=enable, disable=disable
+    )
+    if as_json:
+        print_json(report.to_dict())
+        return
+    print(report)
+    if not report.patches and not profile:
+        for known in load(manifest).profiles.values():
+            print(f"  -p {known.name:<20}{known.description or ''}".rstrip(), file=sys.stderr)
+
+
+def explain(
+    patch_id: Annotated[str, typer.Argument(metavar="ID")],
+    manifest: ManifestOption = None,
+    profile: ProfileOption = None,
+    option: OptionsOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show everything about one patch, and whether it would apply here."""
+    import yaml
+
+    from registry._manifest import load
+
+    declared = load(manifest)
+    if patch_id not in declared.patches:
+        near = suggest(patch_id, declared.patches)
+        raise ManifestError(f"{declared.file}: there is no patch {patch_id!r}.{near}")
+    facts = _facts(declared, patch_id, profile, parse_options(option))
+    if as_json:
+        print_json(facts)
+    else:
+        shown = {key: value for key, value in facts.items() if value not in (None, "", [], {})}
+        print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=100), end="")
+
+
+def _facts(declared: Any, patch_id: str, profiles: Any, options: Any) -> dict[str, Any]:
+    from registry._errors import ConflictError, ConstraintError
+    from registry._plan.conditions import Judge
+    from registry._plan.decide import decide
+    from registry._plan.options import Options
+    from registry._plan.select import as_names, ordered, select
+    from registry._status import uniform
+
+    patch = declared.patches[patch_id]
+    holders = [
+        name
+        for name, profile in declared.profiles.items()
+        if any(
+            patch_id in used.patches
+            for used in ordered([profile], lambda p: [declared.profiles[n] for n in p.extends])
+        )
+    ]
+    selection = select(declared, as_names(profiles) or holders[:1])
+    disabled = {} if patch.enabled else {patch_id: "by `enabled: false`"}
+    selection = selection._replace(patches=(patch,), disabled=disabled)
+    try:
+        (decision,) = decide(selection, (), Judge(Options(selection.defaults, options), load=None))
+        _, state, detail, _ = uniform(decision, decision.state, decision.detail)
+    except (ConflictError, ConstraintError) as error:
+        state, detail = "failed", str(error)
+    if profiles and not set(as_names(profiles)) & set(holders):
+        state, detail = "skipped", "it is in none of these profiles"
+    targets = [
+        {
+            "target": target.path,
+            target.action: target.source,
+            **{flag: True for flag in ("create", "force", "optional") if getattr(target, flag)},
+            **({"aliases": target.aliases} if target.aliases != "auto" else {}),
+            **({"when": target.when} if target.when else {}),
+        }
+        for target in patch.targets
+    ]
+    about = ("reason", "upstream", "remove_when", "verified", "hint", "enabled", "required", "when")
+    return {
+        "id": patch_id,
+        "state": state,
+        "detail": detail,
+        "declared_at": patch.where,
+        "profiles": holders,
+        **{key: getattr(patch, key) for key in about},
+        "after": list(patch.after),
+        "env": dict(patch.env),
+        "targets": targets,
+    }

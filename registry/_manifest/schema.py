@@ -1,0 +1,238 @@
+"""The manifest's format, version 1. The JSON Schema is generated from these models."""
+
+import re
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    model_validator,
+)
+
+from registry._errors import suggest
+from registry._model import is_dotted, is_target_path
+from registry._plan.device import DEVICES
+from registry._plan.versions import parse_specifier
+
+_NUMBER = {"type": "number"}
+_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+_COMPARISONS = {
+    **dict.fromkeys(("gt", "ge", "lt", "le"), _NUMBER),
+    "ne": _SCALAR,
+    "not_in": {"type": "array", "items": _SCALAR},
+}
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {expected}.")
+        return text
+
+    return AfterValidator(check)
+
+
+def _module(text: str) -> str:
+    if not is_dotted(text):
+        raise ValueError(f"{text!r} is not the dotted name of a module.")
+    return text
+
+
+def _reference(text: str) -> str:
+    if "." not in text or not is_dotted(text):
+        advice = f"Did you mean {text.replace(':', '.')!r}?" if ":" in text else ""
+        raise ValueError(
+            f"{text!r} is not a dotted name such as my_fixes.norm.func. "
+            + (advice or "A constant is written {value: ...}.")
+        )
+    return text
+
+
+def _specifier(text: str) -> str:
+    try:
+        if text != "absent":
+            parse_specifier(text)
+    except ValueError:
+        raise ValueError(
+            f'{text!r} is not a version specifier. Write it in quotes, like ">=2.6,<3", "2.10" '
+            f'or "*", or write absent.{suggest(text, ["absent"])}'
+        ) from None
+    return text.strip()
+
+
+def _device(name: str) -> str:
+    if name not in DEVICES:
+        near = suggest({"gpu": "cuda", "ascend": "npu"}.get(name.lower(), name.lower()), DEVICES)
+        raise ValueError(f"{name!r} is not cpu, cuda or npu.{near}")
+    return name
+
+
+def _option_test(test: Any) -> Any:
+    if isinstance(test, list | tuple):
+        return list(test)
+    if not isinstance(test, dict):
+        return test
+    if not test:
+        raise ValueError("the test is empty.")
+    checked = {}
+    for sign, operand in test.items():
+        if sign not in _COMPARISONS:
+            near = suggest(sign, _COMPARISONS)
+            raise ValueError(f"unknown test {sign!r}: use {', '.join(_COMPARISONS)}.{near}")
+        if sign == "not_in" and not isinstance(operand, list | tuple):
+            raise ValueError("`not_in` takes a list.")
+        if _COMPARISONS[sign] is _NUMBER and not isinstance(operand, int | float):
+            if not re.fullmatch(r"-?\d+(\.\d+)?", str(operand)):
+                raise ValueError(f"`{sign}` takes a number, not {operand!r}.")
+            operand = float(operand)
+        checked[sign] = operand
+    return checked
+
+
+def _one_or_many(item: Any) -> Any:
+    def listed(value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    return Annotated[list[item], BeforeValidator(listed, json_schema_input_type=item | list[item])]
+
+
+Name = Annotated[str, _matching(r"[^\s,]+", "a name: names have no spaces or commas")]
+Variable = Annotated[str, _matching(r"[^\s=\x00]+", "the name of an environment variable")]
+Package = Annotated[str, _matching(r"\w([\w.-]*\w)?", "a package's name (its version goes after)")]
+Setting = Annotated[
+    str,
+    _matching(r"[^\x00]*", "text that the environment can hold"),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+Module = Annotated[str, AfterValidator(_module)]
+Reference = Annotated[str, AfterValidator(_reference)]
+Specifier = Annotated[
+    str, AfterValidator(_specifier), WithJsonSchema({"type": ["string", "number"]})
+]
+Device = Annotated[str, AfterValidator(_device), WithJsonSchema({"enum": list(DEVICES)})]
+OptionTest = Annotated[
+    Any,
+    AfterValidator(_option_test),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                _SCALAR,
+                _COMPARISONS["not_in"],
+                {"type": "object", "properties": _COMPARISONS, "additionalProperties": False},
+            ]
+        }
+    ),
+]
+if TYPE_CHECKING:
+    Names = list[str]
+    Texts = list[str]
+    Devices = list[str]
+else:
+    Names, Texts, Devices = _one_or_many(Name), _one_or_many(str), _one_or_many(Device)
+
+
+class _Block(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, coerce_numbers_to_str=True)
+
+
+class When(_Block):
+    """A condition. All of its entries must hold."""
+
+    packages: dict[Package, Specifier] = Field({}, description='A specifier, "*" or absent.')
+    python: Specifier = Field("*", description="A specifier for the Python version.")
+    device: Devices = Field([], min_length=1, description="The machine's accelerator.")
+    soc: Texts = Field([], min_length=1, description="A glob for the Ascend chip's name.")
+    options: dict[str, OptionTest] = Field({}, description="A value, a list or comparisons.")
+    env: dict[Variable, Setting] = Field({}, description="Variables that must have these values.")
+    call: Reference = Field("", description="A predicate, called at apply.")
+    not_: "When | None" = Field(None, alias="not", description="Must not hold.")
+    any: list["When"] = Field([], min_length=1, description="One of these must hold.")
+
+
+class Target(_Block):
+    """What to bind: exactly one of replace, wrap, value and module."""
+
+    replace: Reference = Field("", description="The object to bind.")
+    wrap: Reference = Field("", description="Gets the original and returns what to bind.")
+    value: Any = Field(None, description="A constant to bind.")
+    module: Module = Field("", description="A module to import in this one's place.")
+    create: bool = Field(False, description="Create the target, and absent modules on its path.")
+    force: bool = Field(False, description="Win over an earlier replacement.")
+    optional: bool = Field(False, description="If the target is missing, skip the patch.")
+    aliases: Literal["auto", "all", "none"] = Field("auto", description="Which names follow.")
+    when: When | None = Field(None, description="Unmet, it skips this target alone.")
+
+    @property
+    def actions(self) -> list[Any]:
+        return [a for a in ("replace", "wrap", "value", "module") if a in self.model_fields_set]
+
+    @model_validator(mode="after")
+    def _one_action(self) -> "Target":
+        if len(self.actions) != 1:
+            has = " and ".join(self.actions) or "none"
+            raise ValueError(f"a target has one of replace, wrap, value, module. This has {has}.")
+        return self
+
+
+def _shorthand(value: Any) -> Any:
+    return {"replace": value} if isinstance(value, str) else value
+
+
+def _target_path(path: str) -> str:
+    if not (is_target_path(path) or is_dotted(path)):
+        raise ValueError(f"{path!r} is not a path such as pkg.mod.func or pkg.mod.TABLE[key].")
+    return path
+
+
+class Patch(_Block):
+    """Targets that are bound together. With none, it overrides an included patch."""
+
+    reason: str | None = Field(None, description="Why upstream needs it.")
+    upstream: str | None = Field(None, description="A link to the issue or the code.")
+    remove_when: str | None = Field(None, description="What would make it needless.")
+    verified: str | None = Field(None, description="What it was tested on.")
+    hint: str | None = Field(None, description="What to do when `when` is unmet.")
+    enabled: bool = True
+    required: bool = Field(False, description="An unmet `when` is an error, not a skip.")
+    after: Names = Field([], description="Patches to bind first, if they are selected.")
+    when: When | None = None
+    env: dict[Variable, Setting] = Field({}, description="Set on apply, restored on revert.")
+    targets: dict[
+        Annotated[str, AfterValidator(_target_path)],
+        Annotated[Target, BeforeValidator(_shorthand, json_schema_input_type=str | Target)],
+    ] = Field({}, min_length=1)
+
+
+class Profile(_Block):
+    """A named selection of patches."""
+
+    description: str | None = None
+    extends: Names = Field([], description="Profiles whose patches and options it takes over.")
+    conflicts: Names = Field([], description="Profiles that cannot be in effect with this one.")
+    options: dict[str, Any] = Field({}, description="Defaults, over the manifest's.")
+    patches: Names = []
+
+
+def _version(value: Any) -> int:
+    if value not in ("1", "1.0", 1):
+        raise ValueError(f"this release reads version 1, not {value}. Upgrade patch-registry.")
+    return 1
+
+
+class Manifest(_Block):
+    """A patch-registry manifest."""
+
+    version: Annotated[Literal[1], BeforeValidator(_version)]
+    include: Texts = Field([], description="`builtin`, or paths relative to this file.")
+    options: dict[str, Any] = Field({}, description="Default values of options.")
+    profiles: dict[Name, Profile] = {}
+    patches: dict[Name, Patch] = {}
+
+
+def json_schema() -> dict[str, Any]:
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return dialect | Manifest.model_json_schema()

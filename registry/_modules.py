@@ -1,0 +1,84 @@
+"""Facts about modules, found without running any of their code."""
+
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+# Modules whose body has run, although the import system has not yet marked them as done.
+finishing: set[str] = set()
+
+
+class StubModule(ModuleType):
+    """An empty package that stands in for one that is not installed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, "A stub made by patch-registry.")
+        self.__spec__ = ModuleSpec(name, None, origin="patch-registry stub", is_package=True)
+        self.__path__ = []
+        self.__package__ = name
+
+
+def is_module(value: object) -> bool:
+    """`isinstance` would ask for `__class__`, which wakes lazy objects."""
+    return issubclass(type(value), ModuleType)
+
+
+def namespace(owner: object) -> Any:
+    """The owner's own `__dict__`, past any `__getattribute__`; empty if it has none."""
+    if type(owner) is ModuleType or issubclass(type(owner), type):
+        return owner.__dict__
+    try:
+        return object.__getattribute__(owner, "__dict__")
+    except (AttributeError, TypeError):
+        return {}
+
+
+def is_loading(name: str) -> bool:
+    """Whether some thread is still running the body of this module."""
+    spec = namespace(sys.modules.get(name)).get("__spec__")
+    return getattr(spec, "_initializing", False) and name not in finishing
+
+
+def direct_subclasses(cls: type) -> list[type]:
+    """Unlike `cls.__subclasses__()`, this works for metaclasses too."""
+    return type.__subclasses__(cls)
+
+
+def package_of(name: str) -> str:
+    """The top-level package of a dotted name."""
+    return name.partition(".")[0]
+
+
+def prefixes(names: Sequence[str]) -> list[str]:
+    """`a`, `a.b`, `a.b.c` for the names a, b, c."""
+    return [".".join(names[:end]) for end in range(1, len(names) + 1)]
+
+
+def find_spec(
+    name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+) -> ModuleSpec | None:
+    """What an import would find. Unlike `importlib.util.find_spec`, it imports no parent."""
+    for finder in sys.meta_path:
+        # The import hook offers its real findings under another name: a stub does not exist.
+        find = getattr(finder, "find_beside", None) or getattr(finder, "find_spec", None)
+        spec: ModuleSpec | None = find(name, path, target) if find else None
+        if spec is not None:
+            return spec
+    return None
+
+
+def is_importable(name: str) -> bool:
+    """Whether a real module of this dotted name is imported or could be. Stubs do not count."""
+    top, *rest = name.split(".")
+    module = sys.modules.get(name)
+    if module is not None and not isinstance(module, StubModule):
+        spec = namespace(module).get("__spec__")
+        if spec is not None and spec.loader is not None:
+            return True
+    spec = find_spec(top)
+    for part in rest:
+        folders = spec and spec.submodule_search_locations
+        spec = PathFinder.find_spec(part, list(folders)) if folders else None
+    return spec is not None

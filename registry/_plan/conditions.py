@@ -1,0 +1,152 @@
+"""Deciding a `when` block."""
+
+import operator
+import os
+import sys
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
+from typing import Any, NamedTuple
+
+from registry._errors import ConstraintError, describe, suggest
+from registry._model import When
+from registry._plan import device, versions
+from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable
+
+_ORDER = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
+_SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "ne": "not", "not_in": "none of"}
+
+
+class Verdict(NamedTuple):
+    met: bool | None  # None if it rests on a `call` that was not made
+    why: str
+
+
+class Judge:
+    """Decides conditions against this machine and one set of options."""
+
+    def __init__(self, options: Options, load: Callable[[str], Any] | None) -> None:
+        self.options = options
+        self.load = load  # imports a `call`; None when nothing may be imported
+        self.assumptions: list[str] = []
+        self._installed = cache(versions.installed)
+        self._device = cache(device.device)
+        self._called: dict[str, Verdict] = {}
+
+    def decide(self, when: When | None) -> Verdict:
+        """Cheap tests go first, and the first that is unmet ends the matter."""
+        verdicts = []
+        for key in ("device", "soc", "python", "packages", "env", "options", "not", "any", "call"):
+            if when and key in when:
+                verdicts.append(getattr(self, f"_test_{key}")(when[key]))
+                if verdicts[-1].met is False:
+                    break
+        return _all_of(verdicts)
+
+    def _test_device(self, wanted: list[str]) -> Verdict:
+        here = self._device()
+        return _verdict(here in wanted, f"the device is {here}", " or ".join(wanted))
+
+    def _test_soc(self, patterns: list[str]) -> Verdict:
+        chip = device.soc()
+        met = chip is not None and any(fnmatchcase(chip.lower(), p.lower()) for p in patterns)
+        fact = f"the chip is {chip}" if chip else "there is no Ascend chip"
+        return _verdict(met, fact, " or ".join(patterns))
+
+    def _test_python(self, specifier: str) -> Verdict:
+        version = ".".join(map(str, sys.version_info[:3]))
+        return _verdict(versions.satisfies(version, specifier), f"Python is {version}", specifier)
+
+    def _test_packages(self, packages: Mapping[str, str]) -> Verdict:
+        return _all_of([self._test_package(*requirement) for requirement in packages.items()])
+
+    def _test_package(self, name: str, specifier: str) -> Verdict:
+        found = self._installed(name)
+        if found is None:
+            wanted = "it" if specifier == "*" else specifier
+            return _verdict(specifier == "absent", f"{name} is not installed", wanted)
+        fact = f"{name} is {found.version or 'importable'}"
+        if specifier in ("absent", "*"):
+            return _verdict(specifier == "*", fact, "it absent")
+        remedy = f"Set PATCH_REGISTRY_VERSIONS={name}=<version>."
+        if found.version is None:
+            self.assumptions.append(
+                f"{name} is importable but has no metadata, so {specifier} counts as met. {remedy}"
+            )
+            return Verdict(True, fact)
+        try:
+            return _verdict(versions.satisfies(found.version, specifier), fact, specifier)
+        except ValueError:
+            raise ConstraintError(f"{fact}, which is no PEP 440 version. {remedy}") from None
+
+    def _test_env(self, variables: Mapping[str, str]) -> Verdict:
+        verdicts = []
+        for name, wanted in variables.items():
+            value = os.environ.get(name)
+            fact = f"${name} is {'unset' if value is None else repr(value)}"
+            verdicts.append(_verdict(value == wanted, fact, repr(wanted)))
+        return _all_of(verdicts)
+
+    def _test_options(self, tests: Mapping[str, Any]) -> Verdict:
+        return _all_of([self._test_option(*test) for test in tests.items()])
+
+    def _test_option(self, name: str, test: Any) -> Verdict:
+        given = self.options.get(name)
+        if given is UNSET:
+            near = suggest(name, {*self.options.given, *self.options.defaults} - {name})
+            raise ConstraintError(f"its condition needs the option {name!r}.{near} {HOW_TO_SET}")
+        value, fact = comparable(given), f"option {name} is {given!r}"
+        if isinstance(test, list):
+            return _verdict(value in map(comparable, test), fact, f"one of {test}")
+        if not isinstance(test, Mapping):
+            return _verdict(value == comparable(test), fact, repr(test))
+        met = True
+        for sign, operand in test.items():
+            if sign not in _ORDER:
+                met &= value not in map(comparable, operand if sign == "not_in" else [operand])
+                continue
+            try:
+                met &= bool(_ORDER[sign](value, operand))
+            except TypeError:
+                raise ConstraintError(f"{fact}, but its condition needs a number.") from None
+        return _verdict(met, fact, " and ".join(f"{_SIGNS[s]} {v!r}" for s, v in test.items()))
+
+    def _test_not(self, when: When) -> Verdict:
+        met, why = self.decide(when)
+        if met is None:
+            return Verdict(None, why)
+        return Verdict(False, f"{why}, which it excludes") if met else Verdict(True, why)
+
+    def _test_any(self, choices: list[When]) -> Verdict:
+        verdicts = []
+        for when in choices:
+            verdict = self.decide(when)
+            if verdict.met:
+                return verdict
+            verdicts.append(verdict)
+        undecided = next((verdict for verdict in verdicts if verdict.met is None), None)
+        return undecided or Verdict(False, "; and ".join(verdict.why for verdict in verdicts))
+
+    def _test_call(self, reference: str) -> Verdict:
+        if self.load is None:
+            return Verdict(None, f"only if {reference}() is true, which apply will ask")
+        if reference not in self._called:
+            try:
+                predicate = self.load(reference)
+                met = bool(Options.call(predicate, self.options.for_parameters(predicate)))
+            except Exception as error:
+                cause = error.args[0] if type(error) is LookupError else describe(error)
+                raise ConstraintError(f"its condition {reference} failed: {cause}") from error
+            self._called[reference] = Verdict(met, f"{reference}() is {str(met).lower()}")
+        return self._called[reference]
+
+
+def _verdict(met: bool, fact: str, wanted: str) -> Verdict:
+    return Verdict(True, fact) if met else Verdict(False, f"{fact} (needs {wanted})")
+
+
+def _all_of(verdicts: list[Verdict]) -> Verdict:
+    for outcome in (False, None):
+        if reasons := [verdict.why for verdict in verdicts if verdict.met is outcome]:
+            return Verdict(outcome, "; ".join(reasons))
+    return Verdict(True, ", ".join(verdict.why for verdict in verdicts if verdict.why))

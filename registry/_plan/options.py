@@ -1,0 +1,104 @@
+"""Runtime options: where their values come from, and how conditions and wrappers get them."""
+
+from collections.abc import Callable, Mapping
+from enum import Enum
+from types import FunctionType
+from typing import Any
+
+from registry._errors import ManifestError
+
+UNSET: Any = object()
+_SCALARS = (str, int, float, type(None), Enum)
+
+
+class Options:
+    """The caller's values over the manifest's. None, as argparse leaves it, yields to a default."""
+
+    def __init__(self, defaults: Mapping[str, Any], given: object = None) -> None:
+        if isinstance(given, str | bytes | list | tuple | set) and not hasattr(given, "_fields"):
+            raise ManifestError(
+                f"options must be a mapping or an object with attributes, not {given!r}."
+            )
+        self._object = None if isinstance(given, Mapping) else given
+        self.defaults = defaults
+        self.given = dict(given) if isinstance(given, Mapping) else _stored_attributes(given)
+
+    def get(self, name: str) -> Any:
+        """The value, or UNSET."""
+        if name not in self.given and self._object is not None:
+            # Properties are read only on demand: those of TrainingArguments start the device.
+            self.given[name] = getattr(self._object, name, UNSET)
+        value = self.given.get(name, UNSET)
+        return self.defaults.get(name, value) if value is None or value is UNSET else value
+
+    def agree(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether these options would fill a callable's parameters as they were filled before."""
+        return all(_equal(self.get(name), value) for name, value in arguments.items())
+
+    def same_as(self, other: "Options") -> bool:
+        names = {*self.defaults, *self.given, *other.defaults, *other.given}
+        return self.agree({name: other.get(name) for name in names})
+
+    def for_parameters(self, function: Callable[..., Any]) -> dict[str, Any]:
+        """The option for each keyword-only parameter; UNSET where its own default is to serve."""
+        arguments = {}
+        for name, has_default in _keyword_only(function).items():
+            arguments[name] = self.get(name)
+            if arguments[name] is UNSET and not has_default:
+                raise LookupError(f"it needs the option {name!r}. {HOW_TO_SET}")
+        return arguments
+
+    @staticmethod
+    def call(function: Callable[..., Any], arguments: Mapping[str, Any], *positional: Any) -> Any:
+        return function(*positional, **{k: v for k, v in arguments.items() if v is not UNSET})
+
+
+HOW_TO_SET = "Pass it in `options=` or with -o, or give it a default under `options:`."
+
+
+def comparable(value: Any) -> Any:
+    """A value as conditions see it: command lines and config files hand over "2" and "true"."""
+    if isinstance(value, Enum):
+        value = value.value
+    if not isinstance(value, str):
+        return value
+    if value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    try:
+        return float(value) if any(map(str.isdigit, value)) else value
+    except ValueError:
+        return value
+
+
+def _stored_attributes(given: object) -> dict[str, Any]:
+    """Attributes that can be read without running the object's code."""
+    stored: dict[str, Any] = {}
+    for cls in reversed(type(given).__mro__):
+        for name, member in vars(cls).items():
+            if isinstance(member, (*_SCALARS, list, tuple)):
+                stored[name] = member
+            elif type(member).__name__ in ("member_descriptor", "_tuplegetter"):
+                stored[name] = getattr(given, name, None)
+    stored.update(getattr(given, "__dict__", {}))
+    return {name: value for name, value in stored.items() if not name.startswith("_")}
+
+
+def _equal(one: Any, other: Any) -> bool:
+    try:
+        return one is other or (type(one) is type(other) and bool(one == other))
+    except (ValueError, RuntimeError):  # arrays and tensors have no single answer
+        return False
+
+
+def _keyword_only(function: Callable[..., Any]) -> dict[str, bool]:
+    """Each keyword-only parameter, and whether it has a default."""
+    plain = isinstance(function, FunctionType) and not hasattr(function, "__wrapped__")
+    if plain and not function.__code__.co_kwonlyargcount:
+        return {}  # the usual case, at a fiftieth of the cost of inspect.signature
+    import inspect
+
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a builtin
+        return {}
+    return {p.name: p.default is not p.empty for p in parameters if p.kind is p.KEYWORD_ONLY}

@@ -1,0 +1,93 @@
+"""From a `register_patch` call to a patch."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from registry._errors import ManifestError, ReplacementError
+from registry._model import Patch, Target, When, is_dotted, is_target_path
+from registry._modules import package_of
+
+
+def declare(
+    path: str,
+    replacement: Any,
+    *,
+    force: bool,
+    create: bool,
+    wrap: bool,
+    when: When | None,
+    reason: str | None,
+) -> Patch:
+    where = call_site()
+
+    def refuse(problem: str) -> NoReturn:
+        raise ManifestError(f"{where}: register_patch({path!r}): {problem}")
+
+    if not isinstance(path, str) or not (is_target_path(path) or is_dotted(path)):
+        refuse("the target must be a dotted name, such as 'pkg.mod.func'.")
+    if isinstance(replacement, str) and not is_dotted(replacement):
+        refuse(f"a string replacement is a dotted name to import, and {replacement!r} is none.")
+    if wrap and not (callable(replacement) or isinstance(replacement, str)):
+        refuse("with wrap=True, the replacement is a callable that is given the original.")
+    if when is not None:
+        from registry._manifest import validate_when
+
+        when = validate_when(when, f"{where}: register_patch({path!r})")
+    if "." not in path:
+        if replacement is None and not create:
+            refuse("a path with no dot names a module. Pass its replacement, or create_dummy=True.")
+        action: Any = "stub" if replacement is None else "module"
+    else:
+        action = "wrap" if wrap else "replace"
+        if isinstance(replacement, str) and "." not in replacement:
+            refuse(f"a string replacement is a dotted name to import, and {replacement!r} is none.")
+        if replacement is None:
+            replacement = Dummy(path)
+    target = Target(path, action, replacement, create, force, where=where)
+    return Patch(path, (target,), reason, when=when, where=where)
+
+
+class Dummy:
+    """Lets an import succeed, and fails when it is really called."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.__name__ = path.rpartition(".")[2]
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise ReplacementError(f"{self.path} is a dummy: it was registered with no replacement.")
+
+
+def repeats(new: Patch, old: Patch) -> bool:
+    """Whether a registration says what an earlier one said, by object or by name."""
+    one, other = new.targets[0], old.targets[0]
+    if (one.action, one.force, one.create, new.when) != (
+        other.action,
+        other.force,
+        other.create,
+        old.when,
+    ):
+        return False
+    if one.source is other.source or type(one.source) is type(other.source) is Dummy:
+        return True
+    return other.reference is not None and other.reference == (one.reference or name_of(one.source))
+
+
+def name_of(source: Callable[..., Any]) -> str | None:
+    """The dotted name under which another process can import this object."""
+    module, qualname = getattr(source, "__module__", None), getattr(source, "__qualname__", "")
+    if not isinstance(module, str) or module in ("__main__", "__mp_main__"):
+        return None
+    found: Any = sys.modules.get(module)
+    for name in qualname.split("."):
+        found = getattr(found, name, None)
+    return f"{module}.{qualname}" if found is source else None
+
+
+def call_site() -> str:
+    """File and line of the nearest caller outside this package."""
+    frame = sys._getframe(1)
+    while frame.f_back and package_of(frame.f_globals.get("__name__", "")) == "registry":
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

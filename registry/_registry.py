@@ -1,0 +1,173 @@
+"""The public entry points."""
+
+import importlib
+import logging
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from registry._binding import sources
+from registry._binding.binder import binder
+from registry._binding.journal import ABSENT
+from registry._binding.kinds import unwrap
+from registry._binding.locate import Found, Locator, Question, Waiting, explain_absence, is_absent
+from registry._errors import PatchError, TargetError
+from registry._ledger import Ledger
+from registry._log import is_first_rank, logger, warn
+from registry._model import Patch, When, is_target_path, split_path
+from registry._modules import is_loading
+from registry._plan.beside import modules_beside
+from registry._plan.conditions import Judge
+from registry._plan.decide import decide
+from registry._plan.options import Options
+from registry._plan.request import ManifestPath, Names, request
+from registry._plan.select import Selection
+from registry._registration import declare, repeats
+from registry._report import Report
+from registry._status import uniform
+from registry._transaction import Transaction
+
+
+class Registry:
+    """A set of registrations and transactions. The module's functions belong to a default one."""
+
+    def __init__(self) -> None:
+        self._ledger = Ledger()
+        self._registered: dict[str, Patch] = {}
+
+    def register_patch(
+        self,
+        dotted_path: str,
+        replacement: Any = None,
+        force_patch: bool = False,
+        create_dummy: bool = False,
+        *,
+        wrap: bool = False,
+        when: When | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Declare a patch for every later `apply`. `replacement` is an object or a dotted name."""
+        self._register(
+            declare(
+                dotted_path,
+                replacement,
+                force=force_patch,
+                create=create_dummy,
+                wrap=wrap,
+                when=when,
+                reason=reason,
+            )
+        )
+
+    def clear(self) -> None:
+        """Drop the registrations. What is applied stays until it is reverted."""
+        self._registered.clear()
+
+    def plan(
+        self,
+        profile: Names = None,
+        *,
+        manifest: ManifestPath = None,
+        options: object = None,
+        enable: Names = (),
+        disable: Names = (),
+        lazy: bool = True,
+        strict: bool = False,
+    ) -> Report:
+        """What `apply` would do with these arguments. It changes and imports nothing."""
+        selection = request(profile, manifest, enable, disable, list(self._registered))
+        judge = Judge(Options(selection.defaults, options), load=None)
+        decisions = decide(selection, self._registered.values(), judge)
+        return Report([uniform(d, d.state, d.detail) for d in decisions])
+
+    def apply(
+        self,
+        profile: Names = None,
+        *,
+        manifest: ManifestPath = None,
+        options: object = None,
+        enable: Names = (),
+        disable: Names = (),
+        lazy: bool = True,
+        strict: bool = False,
+    ) -> Transaction:
+        """Put the profiles and the registered patches in effect: all of them, or none.
+
+        A target binds when its module is imported, or at once with `lazy=False`. With `strict`,
+        a target whose signature is not the lock file's is an error and not a warning.
+        """
+        try:
+            selection = request(profile, manifest, enable, disable, list(self._registered))
+            if selection.file and not (selection.profiles or selection.patches or self._registered):
+                warn(f"{selection.file} has no `default` profile and none was named: no patches.")
+            return self._begin(selection, options, self._registered.values(), lazy, strict)
+        except PatchError as error:
+            if logger.hasHandlers():  # else it would be printed just before its own traceback
+                logger.error("%s", error)
+            raise
+
+    def revert(self) -> None:
+        """Undo every transaction of this registry."""
+        self._ledger.drop([*self._ledger.open, *self._ledger.failed])
+
+    def status(self) -> Report:
+        """The state of every patch of this registry in this process."""
+        return self._ledger.report([*self._ledger.failed, *self._ledger.open])
+
+    def original(self, dotted_path: str) -> Any:
+        """What a target is without patches, as a wrapper would be given it. Imports the target."""
+        if not is_target_path(dotted_path):
+            raise TargetError(f"{dotted_path!r} is not a dotted name, such as 'pkg.mod.func'.")
+        locator = Locator()
+        while isinstance(found := locator.locate(*split_path(dotted_path)), Question | Waiting):
+            if isinstance(found, Question):
+                locator.ask(found)
+            elif is_loading(found.module):
+                raise TargetError(f"{dotted_path}: {found.module} has not defined it yet.")
+            else:
+                importlib.import_module(found.module)
+        if not isinstance(found, Found) or is_absent(found):
+            raise TargetError(explain_absence(dotted_path, found))
+        value = binder.unpatched(found)
+        if value is ABSENT:
+            raise TargetError(f"{dotted_path} has no original: a patch created it.")
+        return unwrap(value)
+
+    def _register(self, patch: Patch) -> None:
+        """Its id is its path, numbered from the second registration on that path."""
+        number, patch_id = 1, patch.id
+        while patch_id in self._registered:
+            if repeats(patch, self._registered[patch_id]):
+                return
+            number += 1
+            patch_id = f"{patch.id}#{number}"
+        self._registered[patch_id] = patch._replace(id=patch_id) if number > 1 else patch
+
+    def _begin(
+        self,
+        selection: Selection,
+        given: object,
+        registered: Iterable[Patch],
+        lazy: bool = True,
+        strict: bool = False,
+    ) -> Transaction:
+        options = Options(selection.defaults, given)
+        strict = strict or os.environ.get("PATCH_REGISTRY_STRICT", "0") not in ("", "0")
+        transaction = Transaction(self._ledger, selection, options, strict=strict)
+        try:
+            binder.hook.hold(transaction, modules_beside(selection))
+            judge = Judge(options, load=lambda reference: sources.load(reference)[0])
+            transaction._decisions = decide(selection, registered, judge)
+            for decision in transaction._decisions:
+                for assumption in decision.assumptions:
+                    warn(f"{decision.patch.label}: {assumption}")
+        except BaseException:
+            binder.hook.release(transaction)
+            raise
+        transaction = self._ledger.begin(transaction, lazy=lazy)
+        if logger.isEnabledFor(logging.INFO) and is_first_rank():
+            logger.info("%s\n%s", ", ".join(selection.profiles) or "patches", transaction.report)
+        return transaction
+
+
+default = Registry()

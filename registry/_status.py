@@ -1,0 +1,70 @@
+"""Reading the state of a patch off its decision and its bindings."""
+
+import sys
+
+from registry._binding.journal import ABSENT, same
+from registry._binding.rebind import spelling
+from registry._binding.records import Activation, Binding
+from registry._modules import direct_subclasses, is_loading
+from registry._plan.decide import Decision
+from registry._report import PatchReport, State, TargetReport
+
+_WORST_FIRST: tuple[State, ...] = ("displaced", "pending", "applied", "skipped")
+
+
+def uniform(decision: Decision, state: State, detail: str) -> PatchReport:
+    """A patch whose targets all share its state, but for those that their own `when` left out."""
+    targets = tuple(
+        TargetReport(target.path, "skipped" if target.path in decision.left_out else state)
+        for target in decision.patch.targets
+    )
+    return PatchReport(decision.patch.id, state, _join([detail, *_asides(decision)]), targets)
+
+
+def observe(decision: Decision, activation: Activation) -> PatchReport:
+    """A patch in effect, as the process shows it now."""
+    if activation.skipped:
+        return uniform(decision, "skipped", activation.skipped)
+    states: dict[str, State] = dict.fromkeys(decision.left_out, "skipped")
+    notes = []
+    for binding in activation.bindings:
+        if binding.target.action != "stub":
+            states[binding.target.path], note = _observe(binding)
+            notes.append(note)
+    state = min(states.values(), key=_WORST_FIRST.index) if states else "applied"
+    targets = tuple(TargetReport(t.path, states[t.path]) for t in decision.patch.targets)
+    return PatchReport(decision.patch.id, state, _join([*notes, *_asides(decision)]), targets)
+
+
+def _observe(binding: Binding) -> tuple[State, str]:
+    path = binding.target.path
+    if binding.blocker:
+        return "pending", f"waits for the import of {binding.blocker.module} to get further"
+    if not binding.slots:
+        if sys.modules.get(binding.module) is not None and not is_loading(binding.module):
+            return "displaced", f"{binding.module} came in past the import hook: apply again"
+        return "pending", f"waits for the import of {binding.module}"
+    slot = binding.slots[-1]
+    if not slot.steps:
+        return "pending", f"waits for {path} to be created"
+    winner = next(iter(slot.steps))
+    if binding not in slot.steps and not same(winner.source, binding.source):
+        return "skipped", f"{path} is forced by patch {winner.activation.patch.id!r}"
+    lost = {key: h for key, h in slot.held.items() if not same(h.place.read(), h.after)}
+    if slot.layers[binding].key in lost:
+        return "displaced", f"someone else overwrote {path}: apply again to bind on top"
+    notes = [f"someone else overwrote the alias {spelling(h.place)}" for h in lost.values()]
+    if slot.base is not ABSENT and isinstance(slot.base, type) and slot.value is not slot.base:
+        own = getattr(slot.value, "__mro__", ())
+        heirs = (cls for cls in direct_subclasses(slot.base) if cls not in own)
+        if names := ", ".join(f"{cls.__module__}.{cls.__qualname__}" for cls in heirs):
+            notes.append(f"these subclasses keep the old {path}: {names}")
+    return "applied", _join(notes)
+
+
+def _asides(decision: Decision) -> list[str]:
+    return [*(f"{path}: {why}" for path, why in decision.left_out.items()), *decision.assumptions]
+
+
+def _join(notes: list[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, notes)))
