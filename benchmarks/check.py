@@ -23,12 +23,15 @@ import time
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
 from importlib.metadata import distribution
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 OLD = "0.12.1"
 COUNT = 238
+STAND_INS = ("transformer_engine", "transformer_engine_torch", "einops")
 COMMAND = [sys.executable, "-m", "registry"]
 
 Seen = dict[str, Any]
@@ -110,7 +113,9 @@ def observe(path: str) -> Seen:
         return {"exists": False}
     except Exception as error:
         return {"error": f"{type(error).__name__}: {error}"}
-    live = inspect.unwrap(getattr(live, "fget", live) if isinstance(live, property) else live)
+    if isinstance(live, property):
+        live = live.fget
+    live = inspect.unwrap(live)
     seen: Seen = {"exists": True, "parameters": None, "code": None}
     if inspect.isclass(live) or inspect.isfunction(live) or inspect.ismethod(live):
         function = live.__init__ if inspect.isclass(live) else getattr(live, "__func__", live)
@@ -173,11 +178,46 @@ def true_state(old: Seen, new: Seen) -> str | None:
     return "ok" if old["code"] == new["code"] else "changed"
 
 
-def _observe_in_child(folder: Path, *path: str) -> dict[str, Seen]:
+def stand_in(*packages: str) -> None:
+    """Lets the modules that need these packages be imported without them."""
+
+    def invent(name: str) -> type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return Anything(name, (), {"__module__": "stand_in"})
+
+    class Anything(type):
+        def __getattr__(cls, name: str) -> type:
+            if cls.__module__ != "stand_in":  # a real subclass gains nothing
+                raise AttributeError(name)
+            return invent(name)
+
+    class Loader:
+        def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+            wanted = name.partition(".")[0] in packages
+            return ModuleSpec(name, self, is_package=True) if wanted else None  # type: ignore[arg-type]
+
+        def create_module(self, spec: ModuleSpec) -> None: ...
+
+        def exec_module(self, module: ModuleType) -> None:
+            vars(module).update(__version__="2.8.0", __getattr__=invent)
+
+    sys.meta_path.append(Loader())
+
+
+def _observe_both(folder: Path, targets: Sequence[str], *stand_ins: str) -> dict[str, list[Seen]]:
+    (folder / "targets.json").write_text(json.dumps(list(targets)))
+    both = [_observe_in_child(folder, path, stand_ins) for path in ([str(folder / "old")], [])]
+    return {target: [seen[target] for seen in both] for target in targets}
+
+
+def _observe_in_child(folder: Path, path: list[str], stand_ins: Sequence[str]) -> dict[str, Seen]:
     script = f"""
         import json, runpy, sys
-        sys.path[:0] = {list(path)!r}
-        observe = runpy.run_path({os.path.abspath(__file__)!r})["observe"]
+        sys.path[:0] = {path!r}
+        benchmark = runpy.run_path({os.path.abspath(__file__)!r})
+        benchmark["stand_in"](*{stand_ins!r})
+        observe = benchmark["observe"]
         targets = json.load(open("targets.json"))
         json.dump({{target: observe(target) for target in targets}}, open("seen.json", "w"))
     """
@@ -194,16 +234,18 @@ def accuracy(folder: Path, targets: Sequence[str], old: str) -> bool:
     rows = json.loads(run([*COMMAND, "check", "--json"], folder, 1))["targets"]
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(folder / "old")
-    (folder / "targets.json").write_text(json.dumps(list(targets)))
-    before, after = _observe_in_child(folder, str(folder / "old")), _observe_in_child(folder)
+    seen = _observe_both(folder, targets)
+    if blocked := [target for target in targets if true_state(*seen[target]) is None]:
+        print(f"{len(blocked)} targets import only with stand-ins for {', '.join(STAND_INS)}")
+        seen |= _observe_both(folder, blocked, *STAND_INS)
 
     tally: Counter[str] = Counter()
     for row in rows:
         target, state = row["target"], row["state"]
-        truth = true_state(before[target], after[target])
+        truth = true_state(*seen[target])
         if truth is None:
             tally["undecided"] += 1
-            cause = before[target].get("error") or after[target].get("error")
+            cause = next(one["error"] for one in seen[target] if "error" in one)
             print(f"  no truth: {target} is '{state}'; importing it gives {cause}")
         elif truth == state:
             tally["right"] += 1

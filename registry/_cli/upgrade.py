@@ -1,10 +1,14 @@
 """The commands `lock` and `check`."""
 
+import gc
 import os
 import sys
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from enum import Enum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -40,9 +44,6 @@ def lock(
     as_json: JsonOption = False,
 ) -> None:
     """Record what upstream looks like, in patches.lock beside the manifest."""
-    import tempfile
-    from pathlib import Path
-
     from registry._upgrade import lockfile
     from registry._upgrade.locking import build_lock
     from registry._upgrade.releases import obtain
@@ -55,8 +56,8 @@ def lock(
             "Give one with -m, or write one with 'patch-registry init'."
         )
     old = lockfile.read(path) or lockfile.Lock()
-    with tempfile.TemporaryDirectory(prefix="patch-registry-") as scratch:
-        releases = [obtain(given, Path(scratch), _progress) for given in against or ()]
+    with _workspace() as scratch:
+        releases = [obtain(given, scratch, _progress) for given in against or ()]
         for release in releases:
             Upstream(loaded, [release]).require_bearing()
         new, outcomes = build_lock(loaded, patches, Upstream(loaded, releases), old)
@@ -89,9 +90,6 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Compare the patches with upstream's source, importing neither."""
-    import tempfile
-    from pathlib import Path
-
     from registry._upgrade import lockfile, render
     from registry._upgrade.agreement import agreements
     from registry._upgrade.checking import Checker
@@ -107,12 +105,12 @@ def check(
     sources = list(dict.fromkeys(against or ()))
     several = len(sources) > 1
     reports = []
-    with tempfile.TemporaryDirectory(prefix="patch-registry-") as scratch:
-        source = LockedSource(loaded, Path(scratch), _progress) if diff and not several else None
+    with _workspace() as scratch:
+        source = LockedSource(loaded, scratch, _progress) if diff and not several else None
         for number, given in enumerate(sources, 1):
             if several:
                 _progress(f"[{number}/{len(sources)}] Checking against {given}")
-            upstream = Upstream(loaded, [obtain(given, Path(scratch), _progress)])
+            upstream = Upstream(loaded, [obtain(given, scratch, _progress)])
             upstream.require_bearing()
             checker = Checker(loaded, upstream, locked, source)
             reports.append(checker.check(patches, given_only=several))
@@ -129,7 +127,7 @@ def check(
     elif markdown:
         print(render.markdown(reports, table, least, every=every))
     else:
-        render.print_text(reports, table, least, every=every)
+        typer.echo(render.text(reports, table, least, every=every))
     if any(report.fails(least) for report in reports):
         raise typer.Exit(1)
 
@@ -145,6 +143,18 @@ def _load(
     loaded = load(manifest)
     patches = select(loaded, as_names(profiles)).patches if profiles else loaded.patches.values()
     return loaded, list(patches), lock_path(loaded.file or BUILTIN_MANIFEST)
+
+
+@contextmanager
+def _workspace() -> Iterator[Path]:
+    """A folder for downloads. Meanwhile the collector rests: syntax trees keep it busy in vain."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000, 2, 2)
+    try:
+        with tempfile.TemporaryDirectory(prefix="patch-registry-") as folder:
+            yield Path(folder)
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _maintains_builtin(manifest: str | None) -> bool:

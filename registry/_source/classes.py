@@ -23,6 +23,7 @@ _WRITTEN_BY_DATACLASS = frozenset(
 class Hierarchy:
     def __init__(self, reader: "Reader") -> None:
         self._reader = reader
+        self.fields: dict[Class, dataclass_init.Fields] = {}
         self._orders: dict[Class, list[Base]] = {}
 
     def member(self, cls: Class, name: str) -> list[Thing]:

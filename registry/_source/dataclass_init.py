@@ -12,6 +12,9 @@ from registry._upgrade.drift import DEFAULT
 if TYPE_CHECKING:
     from registry._source.classes import Hierarchy
 
+# By name: the class that declares it, the declaration, and its parameter if it has one.
+Fields = dict[str, tuple[Class, ast.AnnAssign, Parameter | None]]
+
 
 class _Computed(Exception):
     """The fields depend on something that only running the code would show."""
@@ -26,7 +29,7 @@ def flag(call: ast.expr | None, name: str, default: bool) -> bool:
 
 
 def generate(hierarchy: "Hierarchy", cls: Class) -> Generated | Unknown:
-    fields: dict[str, tuple[Class, ast.AnnAssign, Parameter | None]] = {}
+    fields: Fields = {}
     try:
         for base in reversed(hierarchy.order(cls)):
             if isinstance(base, Unknown):
@@ -44,11 +47,15 @@ def generate(hierarchy: "Hierarchy", cls: Class) -> Generated | Unknown:
     return Generated(f"{cls.name}.__init__", cls, signature, declarations)
 
 
-def _inherited_fields(
-    hierarchy: "Hierarchy", cls: Class
-) -> dict[str, tuple[Class, ast.AnnAssign, Parameter | None]]:
+def _inherited_fields(hierarchy: "Hierarchy", cls: Class) -> Fields:
+    if cls not in hierarchy.fields:
+        hierarchy.fields[cls] = _collect(hierarchy, cls)
+    return hierarchy.fields[cls]
+
+
+def _collect(hierarchy: "Hierarchy", cls: Class) -> Fields:
     """What `cls.__dataclass_fields__` holds: its own fields, and those of its bases."""
-    fields: dict[str, tuple[Class, ast.AnnAssign, Parameter | None]] = {}
+    fields: Fields = {}
     bases = [base for base in hierarchy.order(cls)[1:] if isinstance(base, Class)]
     decorator = hierarchy.dataclass_decorator(cls)
     if decorator is None:

@@ -4,6 +4,7 @@ import ast
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from inspect import Signature
 
 from registry._source import tables
@@ -47,7 +48,7 @@ class Definition:
     def defined(self) -> str | None:
         return self.known[0].name if self.known else None
 
-    @property
+    @cached_property
     def fingerprint(self) -> str | None:
         parts = [piece if isinstance(piece, str) else piece[1] for piece in self.pieces]
         return fingerprint(parts) if parts else None
@@ -156,5 +157,5 @@ def _written(module: Module, node: ast.AST) -> str:
     if not isinstance(node, ast.stmt | ast.expr):
         return module.text
     first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    lines = module.text.split("\n")[first - 1 : node.end_lineno]
+    lines = module.lines[first - 1 : node.end_lineno]
     return textwrap.dedent("\n".join(lines)) + "\n"

@@ -7,8 +7,10 @@ digests: a change to the spelling needs a new lock format.
 import ast
 import hashlib
 from collections.abc import Iterable
+from functools import cache
 
 _LAYOUT = frozenset({"ctx", "kind", "simple", "type_comment", "type_ignores"})
+_BLOCKS = frozenset({"body", "orelse", "finalbody"})
 
 
 def fingerprint(parts: Iterable[ast.AST | str]) -> str:
@@ -16,11 +18,14 @@ def fingerprint(parts: Iterable[ast.AST | str]) -> str:
     pending: list[object] = [list(parts)]
     while pending:  # not recursive: a long chain of operators is a deep tree
         item = pending.pop()
-        if isinstance(item, ast.Constant):
+        if isinstance(item, str):
+            words.append(ascii(item))
+        elif isinstance(item, ast.Constant):
             words.append(hex(item.value) if type(item.value) is int else ascii(item.value))
         elif isinstance(item, ast.AST):
-            words.append(type(item).__name__)
-            pending.append(_fields(item))
+            fields = _fields(item)
+            words += type(item).__name__, f"[{len(fields)}"
+            pending += reversed(fields)
         elif isinstance(item, list):
             words.append(f"[{len(item)}")
             pending += reversed(item)
@@ -31,16 +36,22 @@ def fingerprint(parts: Iterable[ast.AST | str]) -> str:
 
 def _fields(node: ast.AST) -> list[object]:
     fields: list[object] = []
-    for name in sorted(node._fields):
+    for name in _significant(node._fields):
         value = getattr(node, name, None)
-        if isinstance(node, ast.JoinedStr):
-            value = _joined(node.values)
-        elif isinstance(value, list):
-            value = [item for item in value if not _does_nothing(item)]
+        if isinstance(value, list):
+            if isinstance(node, ast.JoinedStr):
+                value = _joined(value)
+            elif name in _BLOCKS:
+                value = [item for item in value if not _does_nothing(item)]
         # Leaving out empty fields hides those that only newer Pythons have.
-        if name not in _LAYOUT and value is not None and value != []:
+        if value is not None and value != []:
             fields += name, value
     return fields
+
+
+@cache
+def _significant(fields: tuple[str, ...]) -> list[str]:
+    return sorted(set(fields) - _LAYOUT)
 
 
 def _does_nothing(node: object) -> bool:

@@ -6,6 +6,7 @@ change in place.
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 STAR = "*"
@@ -37,14 +38,25 @@ class Flow:
 
     def reaching(self, key: str, at: ast.AST | None = None, *, typing: bool = False) -> State:
         """The bindings in force at `at`, or at the end. `typing` reads as a type checker does."""
-        return self._block(self._body, key, UNBOUND, at, typing) or UNBOUND
+        body = self._index.get(key, [])
+        if STAR in self._index and key.isidentifier():
+            body = sorted({*body, *self._index[STAR]}, key=lambda one: (one.lineno, one.col_offset))
+        return self._block(body, key, UNBOUND, at, typing) or UNBOUND
 
     def binds(self, key: str) -> bool:
         """Whether any statement spells the key out, which a star import does not."""
-        return any(key in self._keys_of(statement) for statement in self._body)
+        return key in self._index
 
     def names(self) -> set[str]:
-        return {key for node in self._body for key in self._keys_of(node) if key.isidentifier()}
+        return set(filter(str.isidentifier, self._index))
+
+    @cached_property
+    def _index(self) -> dict[str, list[ast.stmt]]:
+        index: dict[str, list[ast.stmt]] = {}
+        for statement in self._body:
+            for key in self._keys_of(statement):
+                index.setdefault(key, []).append(statement)
+        return index
 
     def changes(self, name: str) -> list[ast.stmt]:
         """The statements that change the object called `name` in place."""

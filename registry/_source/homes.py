@@ -55,7 +55,7 @@ class Homes:
             ]
             if homes:
                 homes.sort(key=lambda home: (-len(set(home.split(".")) & set(names)), home))
-                return homes[:2]
+                return homes[:3]
         return []
 
     def _places(self, module_name: str, tail: list[str], *, members: bool) -> Iterator[str]:

@@ -122,7 +122,7 @@ class Reader:
             found = self._state(scope, key, scope.flow.reaching(key, at, typing=typing), typing)
         finally:
             self._following.remove(question)
-        if isinstance(scope, Module) and key in scope.rebound:
+        if isinstance(scope, Module) and scope.rebinds(key):
             found.append(Unknown(f"a function sets {scope.name}.{key} at run time, with 'global'"))
         return found
 

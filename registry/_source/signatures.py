@@ -80,7 +80,8 @@ def refused_call(upstream: Signature, replacement: Signature, *, receiver: bool)
 
     With `receiver`, the first argument is `self` or `cls`, which nobody passes by name.
     """
-    if str(upstream) == str(replacement):
+    kinds = [parameter.kind for parameter in replacement.parameters.values()]
+    if kinds == [Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD] or upstream == replacement:
         return None
     for count, keywords in _calls(upstream, receiver):
         try:

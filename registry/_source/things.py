@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,6 +80,10 @@ class Module(Scope):
     def text(self) -> str:
         return self._read[0]
 
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text.split("\n")
+
     @property
     def node(self) -> ast.Module:
         return self._parsed[0]
@@ -91,11 +96,20 @@ class Module(Scope):
     def flow(self) -> Flow:  # type: ignore[override]
         return Flow(self.node.body)
 
+    def rebinds(self, name: str) -> bool:
+        """Whether one of its functions declares the name global and assigns to it."""
+        return name in self._words_after_global and name in self._rebound
+
     @cached_property
-    def rebound(self) -> frozenset[str]:
-        """The names that its functions declare global and assign to."""
+    def _words_after_global(self) -> frozenset[str]:
+        """A cheap test on the text, which spares most modules a walk."""
+        statements = re.findall(r"global\s((?:.*\\\n)*.*)", self.text)
+        return frozenset(re.findall(r"\w+", " ".join(statements)))
+
+    @cached_property
+    def _rebound(self) -> frozenset[str]:
         names: set[str] = set()
-        pending = list(self.node.body) if "global " in self.text else []
+        pending = list(self.node.body)
         while pending:
             statement = pending.pop()
             if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):

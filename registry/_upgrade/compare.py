@@ -83,7 +83,9 @@ def when_found(found: Definition, now: Entry, locked: Entry | None, has_lock: bo
             f"Its parameters have changed {_since(locked)}: {detail}.",
             Weight.SIGNATURE,
         )
-    if locked.fingerprint == now.fingerprint and locked.kind == now.kind == "class":
+    if locked.kind == "unknown":
+        detail = "Source could not tell what it was when it was locked, and now can."
+    elif locked.fingerprint == now.fingerprint and locked.kind == now.kind == "class":
         detail = f"The constructor that it inherits has changed {_since(locked)}."
     else:
         detail = f"Its definition has changed {_since(locked)}."
@@ -98,7 +100,7 @@ def _signature_change(old: str, new: str) -> str:
     """Both signatures where they fit a line; for a config with 200 fields, only the difference."""
     before, after = (text[1:-1].split(", ") for text in (old, new))
     changes = [
-        f"{verb} {', '.join(words)}"
+        f"{verb} ({', '.join(words)})"
         for verb, words in (
             ("added", [word for word in after if word and word not in before]),
             ("removed", [word for word in before if word and word not in after]),

@@ -5,11 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
-from rich.text import Text
+import typer
 
 from registry._upgrade.agreement import Agreement
 from registry._upgrade.report import STATES, Finding, Report, Row, Weight
@@ -19,38 +15,34 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _LEGEND = "A state in parentheses is outside the declared range. '-': no target in that release."
 
 
-def print_text(
+def text(
     reports: Sequence[Report], table: Sequence[Agreement] | None, least: Weight, *, every: bool
-) -> None:
-    console = Console(highlight=False, soft_wrap=True)
+) -> str:
+    """Coloured for `typer.echo`. Laying out long diffs with rich takes longer than the check."""
+    lines = []
     for report in reports:
         if rows := _shown(report, least, every, brief=table is not None):
-            console.print(Text(f"Against {report.label}", "bold"))
+            lines.append(typer.style(f"Against {report.label}", bold=True))
         for row in rows:
-            state = Text(f"{row.state:<10}", _COLOURS.get(row.state, "magenta"))
-            console.print(state + Text(f"{row.target}  [{row.patch}]"))
+            lines.append(f"{_cell(row.state, 10)}{row.target}  [{row.patch}]")
             if row.detail:
-                console.print(Text(f"{'':<10}{row.detail}"))
-            if row.diff:
-                lines = [
-                    Text(f"{'':<10}{line}", _DIFF_COLOURS.get(line[:1], ""))
-                    for line in row.diff.splitlines()
-                ]
-                console.print(Text("\n").join(lines))
-    for finding in _findings(reports):
-        console.print(Text(f"{finding.kind:<10} [{finding.patch}] {finding.detail}"))
+                lines.append(f"{'':<10}{row.detail}")
+            for line in (row.diff or "").splitlines():
+                lines.append(f"{'':<10}{typer.style(line, _DIFF_COLOURS.get(line[:1]))}")
+    lines += [f"{one.kind:<10} [{one.patch}] {one.detail}" for one in _findings(reports)]
     if table is not None:
         head, *body = _grid(reports, table)
-        grid = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-        for title in head:
-            grid.add_column(Text(title))
-        for cells in body:
-            grid.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
-        # Many releases are wider than a terminal, and a cell that is cut short misleads.
-        Console(width=10_000).print(Padding(grid, 0, expand=False))
-        console.print(Text(_LEGEND))
-    for report in reports:
-        console.print(Text(_summary(report, least)))
+        # A release's name goes above its version, which keeps the columns narrow.
+        names, versions = zip(*(title.partition("\n")[::2] for title in head), strict=True)
+        grid = [list(names), list(versions), *body]
+        widths = [max(map(len, column)) + 2 for column in zip(*grid, strict=True)]
+        lines += ["", *("".join(map(_cell, cells, widths)).rstrip() for cells in grid), "", _LEGEND]
+    return "\n".join([*lines, *(_summary(report, least) for report in reports)])
+
+
+def _cell(word: str, width: int) -> str:
+    coloured = typer.style(word, _COLOURS[word]) if word in _COLOURS else word
+    return coloured + " " * (width - len(word))
 
 
 def markdown(
