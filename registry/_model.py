@@ -17,10 +17,10 @@ class Target(NamedTuple):
     path: str  # `pkg.mod.Class.member`, or `pkg.mod.TABLE[key]`
     action: Action
     source: Any  # a dotted name, or the object itself
-    create: bool = False
+    create: bool | Literal["global"] = False  # "global": only a name in a module that exists
     force: bool = False
     optional: bool = False
-    aliases: Literal["auto", "all", "none"] = "auto"
+    aliases: Literal["auto", "all", "none"] | tuple[str, ...] = "auto"  # or further names
     when: When | None = None  # unmet, it skips this target alone
     where: str = ""  # file:line
     signature: str | None = None  # as the lock file has it

@@ -19,8 +19,12 @@ from registry._binding.layers import Composer
 from registry._binding.locate import Found, Locator
 from registry._binding.rebind import Rebinder, spreads
 from registry._binding.records import Binding, Records
+from registry._errors import TargetError
 from registry._log import warn
 from registry._modules import is_loading, namespace, package_of
+
+# A change takes one attempt for each level of nesting in its paths, and one more.
+MAX_ATTEMPTS = 200
 
 
 class Binder:
@@ -32,7 +36,7 @@ class Binder:
     def change(self, edit: Callable[[Change], None], composer: Composer | None = None) -> None:
         """Make the change that `edit` describes. It is called once for each attempt."""
         locator, composer = Locator(), composer or Composer()
-        while True:
+        for _ in range(MAX_ATTEMPTS):
             with self.lock:
                 change = Change(self.records, locator, composer)
                 try:
@@ -46,6 +50,9 @@ class Binder:
                 change.journal.undo()
             for need in change.needs:
                 need()
+        else:
+            culprit, text = composer.current, "it is a new object each time that it is read."
+            raise culprit.error(TargetError, text) if culprit else TargetError(text)
         if change.rebinder.stale_code:
             _forget_compiled_code()
         for name in change.awaited:

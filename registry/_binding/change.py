@@ -214,6 +214,8 @@ class Change:
     def _may_bind(self, binding: Binding, found: Found) -> bool:
         if not is_absent(found) or binding.target.action == "env":
             return True
+        if binding.target.create == "global":
+            return is_module(found.place.owner)
         if binding.is_module or binding.target.create:
             return True
         path = binding.target.path
@@ -290,6 +292,8 @@ class Change:
             for other in slot.layers:
                 for one, two in ((binding, other), (other, binding)):
                     mode = one.target.aliases
+                    if two.names[-1] in one.alias_names:
+                        return slot
                     if mode == "all" or (mode == "auto" and one.names[0] in (maker, two.names[0])):
                         return slot
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from registry._binding import sources
 from registry._binding.journal import ABSENT, same
@@ -11,6 +12,10 @@ from registry._binding.records import Binding, Slot, Step
 from registry._errors import ConflictError, PatchError, ReplacementError, TargetError, describe
 from registry._modules import StubModule
 from registry._plan.options import Options
+
+
+# A module that imported a stub under an earlier patch must find the next patch's names in it.
+_stubs: "WeakValueDictionary[str, StubModule]" = WeakValueDictionary()
 
 
 class Layer(NamedTuple):
@@ -28,7 +33,7 @@ class Composer:
     observer: Callable[[Binding, Any], Any] | None = None
 
     def __init__(self) -> None:
-        self._steps: dict[tuple[Binding, int], list[Step]] = {}
+        self._steps: dict[Binding, list[Step]] = {}
         self.current: Binding | None = None  # to blame if something raises
         self.warnings: list[str] = []
 
@@ -60,7 +65,7 @@ class Composer:
             if step is None:
                 if not (run and self.attempt(binding, self._build, slot, layer, base, below)):
                     return None
-                step = self._steps[binding, id(below)][-1]
+                step = self._steps[binding][-1]
             steps[binding], below = step, step.result
         return steps
 
@@ -84,7 +89,7 @@ class Composer:
     def _recall(self, slot: Slot, layer: Layer, below: Any) -> Step | None:
         for step in (
             slot.steps.get(layer.binding),
-            *self._steps.get((layer.binding, id(below)), ()),
+            *self._steps.get(layer.binding, ()),
         ):
             unchanged = step and same(step.below, below) and step.source is layer.source
             if step and unchanged and layer.options.agree(step.arguments):
@@ -104,7 +109,7 @@ class Composer:
             if result is None and original is not None:
                 raise LookupError("it returned None. A wrapper returns what is to be bound.")
         elif target.action == "stub":
-            result = slot.value if isinstance(slot.value, StubModule) else StubModule(target.path)
+            result = _stubs.setdefault(target.path, StubModule(target.path))
         else:
             result = deepcopy(source) if target.action == "value" else source
         if Composer.observer:
@@ -112,7 +117,7 @@ class Composer:
         if target.action in ("replace", "wrap"):
             result = keep_kind(result, below, slot.place)
         step = Step(below, source, arguments, result)
-        self._steps.setdefault((binding, id(below)), []).append(step)
+        self._steps.setdefault(binding, []).append(step)
 
     def _check_signature(self, layer: Binding, locked: str, original: Any) -> None:
         from registry._upgrade.drift import drift

@@ -122,7 +122,6 @@ class Locator:
                 value = self._answers[id(owner), name]
                 if value is not ABSENT and _is_managed(owner, name):
                     place = Managed(owner, name)
-                    value = place.read()
             if following is None and key is None:
                 return Found(place, value, module, route)
             if value is ABSENT:

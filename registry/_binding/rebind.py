@@ -48,8 +48,10 @@ class Rebinder:
             if spreads(slot.place):
                 values = (slot.base if steps else None, slot.value, result_of(steps))
                 ids.update(id(value) for value in values if not is_plain(value))
+                if slot.base is not ABSENT and _names(steps):
+                    ids.add(id(slot.base))
                 # What was made during this import can only be held by modules imported in it.
-                made_here = is_plain(slot.base) or aliases.defining_module(slot.base) in recent
+                made_here = id(slot.base) not in ids or aliases.defining_module(slot.base) in recent
                 narrow = narrow and is_new and made_here
         if narrow:
             for slot, steps in slots.items():
@@ -79,8 +81,11 @@ class Rebinder:
             for module, name in self._origins_of(names).get(place.name, ()):
                 if namespace(module).get(name) is slot.value:
                     return self.is_copy(slot, Attribute(module, name), (*seen, place.key))
-        if any(name == place.name for _, name in slot.held):
+        listed = _names(slot.steps)
+        if place.name in listed or any(name == place.name for _, name in slot.held):
             return True
+        if listed and slot.bystanders:
+            return False
         rivals = self.records.by_object.get(id(slot.value), ())
         taken = (key for rival in rivals for key in (*rival.held, *rival.bystanders))
         return all(name != place.name for _, name in taken)
@@ -95,7 +100,7 @@ class Rebinder:
     def _copies(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
         if slot.base is ABSENT and not steps:
             return []  # there is no original to give them
-        if slot.value is slot.base or not spreads(slot.place):
+        if slot.value is slot.base or is_plain(slot.value) or not spreads(slot.place):
             return []
         everywhere = _reach(slot.steps, steps) == "all"
         return [
@@ -108,10 +113,11 @@ class Rebinder:
 
     def _followers(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
         """The holders of the original that are to follow the patch."""
+        candidates = holders.get(id(slot.base), []) if spreads(slot.place) else []
         reach = _reach(steps)
-        if reach == "none" or not spreads(slot.place):
-            return []
-        candidates = holders.get(id(slot.base), [])
+        if reach == "none" or is_plain(slot.base):
+            names = _names(steps)
+            return [holder for holder in candidates if holder.module and holder.place.name in names]
         if reach == "all":
             own = {id(vars(layer)) for layer in slot.layers}
             return [holder for holder in candidates if id(holder.place.owner) not in own]
@@ -215,10 +221,14 @@ def _reach(*groups: Steps) -> str:
     return "all" if "all" in modes else "auto" if "auto" in modes else "none"
 
 
+def _names(steps: Steps) -> set[str]:
+    return {name for layer in steps for name in layer.alias_names}
+
+
 def _keepers(slot: Slot, steps: Steps) -> set[str]:
     """The replacements' own modules, which keep the original so that they can call it."""
     keepers: set[Any] = set()
-    for layer in steps:
+    for layer in () if _names(steps) else steps:
         keepers.add(layer.home)
         if layer.target.action in ("replace", "wrap") and callable(layer.source):
             keepers |= homes(layer.source, slot.base)

@@ -38,7 +38,7 @@ class Activation:
             Target(name, "env", value, where=patch.where) for name, value in patch.env.items()
         ]
         for target in patch.targets:
-            if target.create:
+            if target.create is True:
                 parents = prefixes(split_path(target.path)[0][:-1])
                 targets += (Target(name, "stub", None, where=target.where) for name in parents)
             targets.append(target)
@@ -66,6 +66,12 @@ class Binding:
     @property
     def order(self) -> tuple[tuple[int, int], int]:
         return self.activation.rank, self.index
+
+    @property
+    def alias_names(self) -> tuple[str, ...]:
+        """The only names that follow it, if its `aliases` is a list."""
+        listed = self.target.aliases
+        return (self.names[-1], *listed) if isinstance(listed, tuple) else ()
 
     @property
     def label(self) -> str:

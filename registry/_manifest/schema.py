@@ -18,6 +18,7 @@ from registry._model import is_dotted, is_target_path
 from registry._plan.device import DEVICES
 from registry._plan.versions import parse_specifier
 
+_ALIAS_MODES = ["auto", "all", "none"]
 _NUMBER = {"type": "number"}
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _COMPARISONS = {
@@ -93,6 +94,15 @@ def _option_test(test: Any) -> Any:
     return checked
 
 
+def _aliases(value: Any) -> Any:
+    if isinstance(value, list) and all(str(name).isidentifier() for name in value):
+        return tuple(value)
+    if value not in _ALIAS_MODES:
+        near = suggest(str(value), _ALIAS_MODES)
+        raise ValueError(f"{value!r} is not auto, all, none or a list of plain names.{near}")
+    return value
+
+
 def _one_or_many(item: Any) -> Any:
     def listed(value: Any) -> Any:
         return [value] if isinstance(value, str) else value
@@ -114,6 +124,13 @@ Specifier = Annotated[
     str, AfterValidator(_specifier), WithJsonSchema({"type": ["string", "number"]})
 ]
 Device = Annotated[str, AfterValidator(_device), WithJsonSchema({"enum": list(DEVICES)})]
+Aliases = Annotated[
+    Any,
+    AfterValidator(_aliases),
+    WithJsonSchema(
+        {"anyOf": [{"enum": _ALIAS_MODES}, {"type": "array", "items": {"type": "string"}}]}
+    ),
+]
 OptionTest = Annotated[
     Any,
     AfterValidator(_option_test),
@@ -163,7 +180,7 @@ class Target(_Block):
     create: bool = Field(False, description="Create the target, and absent modules on its path.")
     force: bool = Field(False, description="Win over an earlier replacement.")
     optional: bool = Field(False, description="If the target is missing, skip the patch.")
-    aliases: Literal["auto", "all", "none"] = Field("auto", description="Which names follow.")
+    aliases: Aliases = Field("auto", description="Which other names of the object follow.")
     when: When | None = Field(None, description="Unmet, it skips this target alone.")
 
     @property

@@ -84,8 +84,6 @@ def _explain(error: Mapping[str, Any], root: type[BaseModel]) -> str:
         return text if key == "[key]" else f"{key}: {text}"
     if kind == "too_short":
         return f"`{key}` is empty."
-    if kind == "literal_error":
-        return f"`{key}` is {given!r}, not {error['ctx']['expected']}."
     found = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(given), repr(given))
     if kind in _EXPECTED:
         return f"`{key}` should be {_EXPECTED[kind]}, but is {found}."

@@ -98,6 +98,8 @@ class Judge:
         value, fact = comparable(given), f"option {name} is {given!r}"
         if isinstance(test, list):
             return _verdict(value in map(comparable, test), fact, f"one of {test}")
+        if isinstance(test, bool):  # as `if args.name:` has it
+            return _verdict((bool(value) and value not in ("no", "off")) == test, fact, repr(test))
         if not isinstance(test, Mapping):
             return _verdict(value == comparable(test), fact, repr(test))
         met = True

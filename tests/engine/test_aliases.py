@@ -193,3 +193,22 @@ def test_one_sweep_serves_a_batch(lib, monkeypatch):
     lib.targets(*(f"many.{name}: {{wrap: fixes.a}}" for name in names))
     registry.apply()
     assert len(sweeps) == 1
+
+
+@pytest.mark.parametrize("during", [False, True])
+def test_a_list_names_the_aliases_that_follow(lib, during):
+    lib.modules(
+        user="""
+            import fixes, up.mod
+            globals().update(f=up.mod.f, listed=up.mod.f, own_use=fixes.new)
+        """
+    )
+    lib.targets("up.mod.f: {replace: fixes.new, aliases: [listed]}")
+    if not during:
+        importlib.import_module("user")
+    registry.apply()
+    import user
+
+    assert (user.f(), user.listed()) == ("new", "new")
+    registry.revert()
+    assert (user.f(), user.listed(), user.own_use()) == ("f", "f", "new")

@@ -235,3 +235,11 @@ def test_apply_again_binds_on_top_of_a_foreign_value(lib, mod, states):
     assert (mod.f(), user.f(), states()) == ("a(theirs)", "a(theirs)", {"a": "applied"})
     registry.revert()
     assert (mod.f, user.f()) == (theirs, "f")
+
+
+def test_variable_that_was_set_before_is_restored(lib, monkeypatch):
+    monkeypatch.setenv("SOME_FLAG", "the old value")
+    lib.manifest("patches: {flag: {env: {SOME_FLAG: 1.10}}}")
+    with registry.apply():
+        assert os.environ["SOME_FLAG"] == "1.10"
+    assert os.environ["SOME_FLAG"] == "the old value"
