@@ -1,5 +1,9 @@
 """Apex's `fused_weight_gradient_mlp_cuda` extension in plain torch."""
 
+from functools import partial
+from importlib import import_module
+from types import SimpleNamespace
+
 import torch
 
 
@@ -14,3 +18,15 @@ def wgrad_gemm_accum(
         for tensor in (total_input, grad_output)
     )
     main_grad.addmm_(grads.t(), inputs)
+
+
+def _call(name: str, *tensors: torch.Tensor) -> None:
+    getattr(import_module("fused_weight_gradient_mlp_cuda"), name)(*tensors)
+
+
+# The extension, for a Megatron that looked for it too early. It finds its kernels at each call,
+# so that it follows a later patch to that module, as the `mindspore` profile makes.
+extension = SimpleNamespace(
+    wgrad_gemm_accum_fp32=partial(_call, "wgrad_gemm_accum_fp32"),
+    wgrad_gemm_accum_fp16=partial(_call, "wgrad_gemm_accum_fp16"),
+)

@@ -22,7 +22,7 @@ def environment(*paths):
 
 
 def observe(script, folder, *args, env):
-    """Run `script FOLDER ARGS` in a new process, and return the `seen.json` that it leaves there."""
+    """Run `script FOLDER ARGS` in a new process, and return the `seen.json` it leaves there."""
     command = [sys.executable, *map(str, (script, folder, *args))]
     done = subprocess.run(
         command, env=os.environ | env, capture_output=True, text=True, timeout=240
