@@ -139,7 +139,7 @@ class Checker:
     ) -> Verdict:
         """The target's own package is nowhere: on another machine, dropped, or misspelt."""
         upstream = self._upstream
-        if locked and locked.package and upstream.given_version(locked.package):
+        if locked and locked.package and upstream.would_hold(locked.package, target.path):
             cause = f"{locked.package} no longer has the module {obstacle.uninstalled}"
             return compare.when_absent(target, Absent(None, "", cause), locked, "")
         if target.create and not lacking and (locked is None or locked.kind == "absent"):

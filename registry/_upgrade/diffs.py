@@ -75,5 +75,5 @@ class LockedSource:
                     release = fetch(requirement, work, patient=False)
                     self._fetched[locked] = Upstream(self._manifest, [release])
                 except (LockError, InvalidRequirement):
-                    self._progress(f"No diffs against {locked}: pip has no wheel of it")
+                    self._progress(f"No diffs against {locked}: pip could not get its wheel")
         return self._fetched[locked]

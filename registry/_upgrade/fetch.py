@@ -66,7 +66,10 @@ def _pip(arguments: Sequence[str]) -> str | None:
     lines = done.stderr.strip().splitlines() or [f"it ended with status {done.returncode}"]
     errors = [line.removeprefix("ERROR: ") for line in lines if line.startswith("ERROR: ")]
     trouble = " It could not connect to the index." if "Retrying (" in done.stderr else ""
-    return f'pip says "{errors[0] if errors else lines[-1]}".{trouble}'
+    complaint = errors[0] if errors else lines[-1]
+    # It lists every version that it knows, which can be hundreds.
+    complaint = re.sub(r"(from versions:) .*((?:, [^,]+){8}\))", r"\1 ...\2", complaint)
+    return f'pip says "{complaint}".{trouble}'
 
 
 def _foreign_wheel(requirement: Requirement, log: Path) -> tuple[Version, Tag] | None:

@@ -75,8 +75,8 @@ def _findings(reports: Sequence[Report]) -> list[Finding]:
 
 
 def _summary(report: Report, least: Weight) -> str:
-    counts = Counter(row.state for row in report.rows)
-    states = ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+    counts = Counter(row.state if row.in_range else "out of range" for row in report.rows)
+    states = ", ".join(f"{counts[key]} {key}" for key in (*STATES, "out of range") if counts[key])
     outcome = "FAILED" if report.fails(least) else "passed"
     summary = f"{report.label}: {outcome} ({states or 'no targets'})."
     if not report.locked:

@@ -97,10 +97,10 @@ class Upstream:
     def gives(self, package: str) -> bool:
         return canonicalize_name(package) in {*self._given, *self._folder_versions}
 
-    def given_version(self, package: str) -> str | None:
-        """The version of a package that is among the releases, metadata and all."""
-        given = self._given.get(canonicalize_name(package))
-        return given.version if given else None
+    def would_hold(self, package: str, path: str) -> bool:
+        """Whether the distribution is there, in the place where `path` is looked for."""
+        name = canonicalize_name(package)
+        return name in self._given or (not self.is_given(path) and _installed(name) is not None)
 
     def version(self, package: str) -> str | None:
         """None if the package is not there, or does not say."""

@@ -297,3 +297,11 @@ def test_included_patches_use_their_own_lock_until_the_user_locks_them(project):
     ]
     project.lock(*mine)
     assert (project.check(*mine).status, project.lock_file.read_bytes()) == (0, theirs)
+
+
+def test_module_dropped_by_an_installed_package_is_missing(project):
+    project.manifest(["tool.f"])
+    project.install({"tool.py": "def f(): ..."})
+    project.lock()
+    (project.site / "tool.py").unlink()
+    assert project.check().states == {"tool.f": "missing"}
