@@ -50,7 +50,7 @@ def train(accelerator):
     )
     losses = []
     for _ in range(STEPS):
-        loss = torch.nn.functional.mse_loss(model(inputs), targets)
+        loss = (model(inputs) - targets).square().mean()
         accelerator.backward(loss)
         optimizer.step()
         optimizer.zero_grad()

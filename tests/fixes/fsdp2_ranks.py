@@ -27,6 +27,11 @@ class TiedModel(nn.Module):
         self.head = nn.Linear(16, 24, bias=False)
         self.head.weight = self.embed.weight
 
+    @property
+    def dtype(self):
+        """The first parameter's, as in Transformers. Accelerate 1.6 reads it."""
+        return self.gain.dtype
+
     def forward(self, tokens):
         states = self.hidden(self.embed(tokens) * self.gain).tanh()
         states = self.frozen(states.to(self.frozen.weight.dtype)).to(states.dtype)

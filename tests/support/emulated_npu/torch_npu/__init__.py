@@ -2,7 +2,8 @@
 
 Unmodified Accelerate and Trainer take their NPU paths on it, FSDP2 included. The arithmetic is the
 CPU's, so it shows nothing of Ascend's kernels, memory or speed. It has no convolution, no
-`Generator("npu")` and no bare `UntypedStorage`, and it relies on private calls of torch 2.13.
+`Generator("npu")` and no bare `UntypedStorage`; autocast changes no dtype on it; and it relies on
+private calls of torch 2.13.
 """
 
 import os

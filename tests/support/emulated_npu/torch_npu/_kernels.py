@@ -88,6 +88,7 @@ def _can_swap_data(first, second):
 
 def install():
     _EVERY_OP.fallback(_fallback, "PrivateUse1")
+    _EVERY_OP.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     _ATEN.impl("_copy_from", _copy_from, "PrivateUse1")
     _ATEN.impl("resize_", _resize, "PrivateUse1")
     _ATEN.impl("record_stream", lambda tensor, stream: None, "PrivateUse1")

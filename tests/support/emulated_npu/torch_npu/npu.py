@@ -12,6 +12,7 @@ random = sys.modules[__name__]  # Trainer saves its state through `torch.npu.ran
 
 def install():
     _setup_privateuseone_for_python_backend("npu", backend_module=sys.modules[__name__])
+    torch.accelerator.current_stream = current_stream  # torch's own needs a C++ backend
 
 
 def _nothing(*args, **kwargs):
