@@ -1,1 +1,374 @@
+# yaml-language-server: $schema=./schemas/patches.schema.json
 version: 1
+
+options:
+  fsdp2_cast: all
+  fp8_recipe: rowwise
+  fp8_skip: ["*embed*", "*lm_head*", "*classifier*", "*output*.weight"]
+  fp8_all_gather: false
+  context_parallel_size: 1
+  context_parallel_algo: megatron_cp_algo
+  enable_share_memory: false
+
+profiles:
+  npu-fsdp2:
+    description: FSDP2 through Accelerate or Trainer on an Ascend NPU.
+    patches: [fsdp2-fp32-cast]
+  fp8-torchao:
+    description: FP8 training with torchao for an unmodified Trainer or Accelerator.
+    conflicts: [fp8-te]
+    patches:
+      - fp8-torchao-backend
+      - fp8-torchao-recipe
+      - fp8-torchao-no-all-gather
+      - fp8-torchao-upcast
+      - fp8-check
+  fp8-te:
+    description: FP8 training with Transformer Engine for an unmodified Trainer or Accelerator.
+    conflicts: [fp8-torchao]
+    patches: [fp8-te-recipe, fp8-te-mxfp8-check, fp8-check]
+  npu-megatron:
+    description: Megatron on Ascend, with optimizer checkpoints that resume and context parallelism that starts.
+    patches: [megatron-optimizer-save, mindspeed-optimizer-load, mindspeed-cp-attention]
+  megatron-portable:
+    description: Megatron without CUDA extensions, on any device.
+    patches: [megatron-wgrad, megatron-dtype-converters]
+  mindspore:
+    description: MindSpeed-LLM on MindSpore, with the replacements that those packages ship.
+    patches:
+      - mindspore-yarn-ramp
+      - mindspore-llama3-scaling
+      - mindspore-shared-memory
+      - mindspore-wgrad
+      - mindspore-fused-adamw
+      - mindspore-get-batch
+
+patches:
+  fsdp2-fp32-cast:
+    reason: >-
+      On Ascend, FSDP2 can fail on bf16 or fp16 parameters before its mixed-precision policy takes
+      over, and on any device it refuses a unit whose trainable parameters differ in dtype.
+      Accelerate upcasts only under mixed precision, and differently from release to release.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/fsdp_utils.py
+    remove_when: Accelerate upcasts before sharding whether or not mixed precision is on.
+    verified: >-
+      Real Accelerate 1.6.0, 1.8.1, 1.13.0 and 1.16.0 with torch 2.13.0, on two ranks of an
+      emulated NPU. Not on an Ascend card.
+    when:
+      device: npu
+      packages: {accelerate: ">=1.6,<1.17"}
+    targets:
+      accelerate.utils.fsdp_utils.fsdp2_prepare_model:
+        wrap: registry.patches.fsdp2.cast_before_sharding
+      accelerate.accelerator.Accelerator._prepare_fsdp2:
+        wrap: registry.patches.fsdp2.cast_before_preparing
+        when:
+          packages: {accelerate: ">=1.8"}
+
+  fp8-torchao-backend:
+    reason: >-
+      TrainingArguments and Accelerate take the precision and the FP8 backend from these variables.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/state.py
+    remove_when: fp8-torchao-recipe is removed.
+    verified: Real Accelerate 1.16.0 and Transformers 5.27.1.
+    required: true
+    hint: "Install the backend: pip install 'torchao>=0.13' 'accelerate>=1.9,<1.17'"
+    when:
+      packages: {torchao: ">=0.13", accelerate: ">=1.9,<1.17"}
+    env: {ACCELERATE_MIXED_PRECISION: fp8, ACCELERATE_FP8_BACKEND: AO}
+
+  fp8-torchao-recipe:
+    reason: >-
+      Trainer has no way to pass an FP8 recipe to the Accelerator that it builds, and bf16=True
+      overrides a request for FP8 in the environment.
+    upstream: https://github.com/huggingface/transformers/blob/main/src/transformers/trainer.py
+    remove_when: TrainingArguments takes an FP8 recipe.
+    verified: >-
+      Real Accelerate 1.9.0 and 1.16.0, Transformers 5.27.1 and torchao 0.18.0, on a CPU and under
+      FSDP2 on an emulated NPU. Not on FP8 hardware.
+    required: true
+    after: [fp8-torchao-backend]
+    hint: >-
+      fp8_recipe is rowwise, rowwise_with_gw_hp or tensorwise; fp8_all_gather is true or false;
+      and torchao supports fp8_all_gather only with fp8_recipe=tensorwise.
+    when:
+      options:
+        fp8_recipe: [rowwise, rowwise_with_gw_hp, tensorwise]
+        fp8_all_gather: [true, false]
+      not:
+        options: {fp8_all_gather: true, fp8_recipe: {ne: tensorwise}}
+    targets:
+      accelerate.accelerator.Accelerator.__init__: {wrap: registry.patches.fp8_torchao.add_recipe}
+
+  fp8-torchao-no-all-gather:
+    reason: >-
+      From 1.13, Accelerate's default recipe turns float8 all-gather on, and without FSDP2 that
+      takes the converted weights out of their optimizer. A bare AORecipeKwargs() gets that
+      default, and so does a child process that inherits the FP8 variables but not the patches.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/dataclasses.py
+    remove_when: Accelerate turns float8 all-gather on only under FSDP2.
+    verified: Real Accelerate 1.16.0 and torchao 0.18.0 on a CPU.
+    when:
+      packages: {accelerate: ">=1.13,<1.17"}
+      options: {fp8_all_gather: false}
+    env: {ACCELERATE_FP8_ENABLE_FSDP_FLOAT8_ALL_GATHER: "false"}
+
+  fp8-torchao-upcast:
+    reason: >-
+      From 1.14, Accelerate's fp32 upcast misses the weights that float8 all-gather has wrapped, and
+      a bf16 model on the device stops with "FSDP expects uniform original parameter dtype".
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/fsdp_utils.py
+    remove_when: Accelerate upcasts before it converts to FP8.
+    verified: Real Accelerate 1.16.0 and torchao 0.18.0, under FSDP2 on an emulated NPU.
+    when:
+      packages: {accelerate: ">=1.14,<1.17"}
+    targets:
+      accelerate.accelerator.Accelerator._prepare_ao:
+        wrap: registry.patches.fp8_torchao.upcast_before_all_gather
+
+  fp8-te-recipe:
+    reason: >-
+      Trainer has no way to pass an FP8 recipe to the Accelerator that it builds. Under FSDP2,
+      Accelerate also converts the layers but never enters their FP8 autocast, so they run in bf16.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/accelerator.py
+    remove_when: TrainingArguments takes an FP8 recipe, and Accelerate applies it under FSDP2.
+    verified: >-
+      Real Accelerate 1.16.0 and Transformers 5.27.1 with a stand-in for Transformer Engine.
+      Not with Transformer Engine itself.
+    required: true
+    hint: >-
+      Install the backend:
+      pip install --no-build-isolation 'transformer-engine[pytorch]' 'accelerate>=1.9,<1.17'
+    when:
+      packages: {transformer-engine: "*", accelerate: ">=1.9,<1.17"}
+    env: {ACCELERATE_MIXED_PRECISION: fp8, ACCELERATE_FP8_BACKEND: TE}
+    targets:
+      accelerate.accelerator.Accelerator.__init__: {wrap: registry.patches.fp8_te.add_recipe}
+      accelerate.accelerator.Accelerator._prepare_fsdp2:
+        wrap: registry.patches.fp8_te.autocast_under_fsdp2
+
+  fp8-te-mxfp8-check:
+    reason: >-
+      Accelerate 1.11 and 1.12 call te.fp8.check_mxfp8_support() for every recipe, and not every
+      Transformer Engine has it.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/transformer_engine.py
+    remove_when: Accelerate 1.11 and 1.12 are out of use.
+    verified: >-
+      Real Accelerate 1.11.0 and 1.12.0 with a stand-in for Transformer Engine. Not with
+      Transformer Engine itself.
+    when:
+      packages: {transformer-engine: "*", accelerate: ">=1.11,<1.13"}
+      call: registry.patches.fp8_te.mxfp8_check_is_missing
+    targets:
+      transformer_engine.pytorch.fp8.check_mxfp8_support:
+        replace: registry.patches.fp8_te.no_mxfp8_support
+        create: true
+
+  fp8-check:
+    reason: >-
+      Accelerate says nothing when it converts no layer to FP8, or when a converted weight drops
+      out of its optimizer. The loss falls either way.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/accelerator.py
+    remove_when: Accelerate reports what it converted and keeps optimizers in step with it.
+    verified: >-
+      Real Accelerate 1.16.0 and torchao 0.18.0, on a CPU and under FSDP2 on an emulated NPU; a
+      stand-in for Transformer Engine.
+    when:
+      packages: {accelerate: ">=1.9,<1.17"}
+    targets:
+      accelerate.accelerator.Accelerator.prepare:
+        wrap: registry.patches.fp8_check.check_after_prepare
+      accelerate.accelerator.Accelerator.prepare_model:
+        wrap: registry.patches.fp8_check.check_after_prepare_model
+
+  megatron-optimizer-save:
+    reason: >-
+      Megatron deduplicates the steps of parameter groups with set(), where equal tensors differ,
+      so saving stops with "AssertionError: steps: [tensor(3), tensor(3)]".
+    upstream: https://github.com/NVIDIA/Megatron-LM/blob/core_v0.16.1/megatron/core/optimizer/distrib_optimizer.py#L655
+    remove_when: Megatron compares steps by value.
+    verified: >-
+      Real megatron-core 0.16.1 on two gloo CPU ranks, with a stand-in for apex's optimizer, and
+      0.15.3 with real MindSpeed's AdamW; the source of 0.14.0 to 0.21.0 was read.
+    hint: Megatron compares steps from 0.14 on, and releases after 0.21 have not been checked.
+    when:
+      device: npu
+      packages: {megatron-core: ">=0.14,<0.22"}
+    targets:
+      megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.state_dict:
+        wrap: registry.patches.megatron_optimizer.with_integer_steps
+      # With is_loading it reloads the optimizer from its own state, which would leave ints behind.
+      megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.sharded_state_dict:
+        wrap: registry.patches.megatron_optimizer.with_integer_steps
+      megatron.core.optimizer.optimizer.ChainedOptimizer._synchronize_steps:
+        wrap: registry.patches.megatron_optimizer.with_nested_chains
+
+  mindspeed-optimizer-load:
+    reason: >-
+      MindSpeed's loader raises NotImplementedError on dp_reshardable and fully_reshardable
+      checkpoints, and leaves int steps, on which its AdamW fails.
+    upstream: https://gitcode.com/Ascend/MindSpeed/blob/core_r0.15.3/mindspeed/core/megatron_basic/megatron_basic.py#L153
+    remove_when: MindSpeed loads both formats and its AdamW accepts int steps.
+    verified: >-
+      Real megatron-core 0.16.1 on two gloo CPU ranks, with a stand-in for MindSpeed; also real
+      MindSpeed core_r0.15.3 with megatron-core 0.15.3 on two CPU ranks, with torch_npu stubbed.
+    when:
+      device: npu
+      packages: {megatron-core: ">=0.14,<0.22", mindspeed: "*"}
+    targets:
+      # Wrapped at home, because every repatch imports it from there and binds it on Megatron's
+      # class again. `aliases: all` reaches that class if MindSpeed has bound it already.
+      mindspeed.core.megatron_basic.megatron_basic.dist_optim_load_state_dict:
+        wrap: registry.patches.megatron_optimizer.with_reshardable_formats
+        aliases: all
+        optional: true
+      megatron.core.optimizer.optimizer.ChainedOptimizer.load_state_dict:
+        wrap: registry.patches.megatron_optimizer.with_chain_checks
+      # A chain compares the tensors that its children have just been given, whether or not
+      # megatron-optimizer-save is on.
+      megatron.core.optimizer.optimizer.ChainedOptimizer._synchronize_steps:
+        wrap: registry.patches.megatron_optimizer.with_nested_chains
+
+  mindspeed-cp-attention:
+    reason: >-
+      MindSpeed's Transformer Engine attention supports only kvallgather_cp_algo, and raises
+      "Unsupported CP strategy" on the other algorithms, which its own CP attention implements.
+    upstream: https://gitcode.com/Ascend/MindSpeed/blob/core_r0.15.3/mindspeed/te/pytorch/attention/dot_product_attention/context_parallel.py#L164
+    remove_when: MindSpeed chooses the class by algorithm, as core_r0.16.0 does.
+    verified: >-
+      A stand-in for MindSpeed on real megatron-core 0.16.1; also real MindSpeed core_r0.15.3 on a
+      CPU with torch_npu stubbed, where the layer was built but no attention was computed.
+    hint: Only MindSpeed 0.14 and 0.15 need it, with context parallelism other than kvallgather_cp_algo.
+    when:
+      device: npu
+      # The branches for Megatron 0.12 have the class too, but route on their own.
+      packages: {mindspeed: ">=0.14,<0.16", megatron-core: ">=0.14"}
+      options:
+        context_parallel_size: {gt: 1}
+        context_parallel_algo: {ne: kvallgather_cp_algo}
+    targets:
+      mindspeed.te.pytorch.attention.dot_product_attention.dot_product_attention.MindSpeedTEDotProductAttention:
+        replace: mindspeed.core.context_parallel.adaptor.MindSpeedCPDotProductAttention
+        optional: true
+        # MindSpeed also binds the replacement as Megatron's DotProductAttention, which must stay.
+        aliases: [TEDotProductAttention]
+
+  megatron-wgrad:
+    reason: Gradient accumulation fusion needs apex's CUDA extension, and refuses to start without it.
+    upstream: https://github.com/NVIDIA/Megatron-LM/blob/core_v0.16.1/megatron/core/tensor_parallel/layers.py#L44
+    remove_when: Megatron falls back to torch for this product.
+    verified: Real megatron-core 0.16.1 on a CPU, against the unfused gradients.
+    hint: Apex and MindSpeed each bring faster kernels under this name.
+    when:
+      packages:
+        megatron-core: ">=0.12,<0.22"
+        fused_weight_gradient_mlp_cuda: absent
+        mindspeed.ops.npu_matmul_add: absent
+    targets:
+      fused_weight_gradient_mlp_cuda.wgrad_gemm_accum_fp32:
+        replace: registry.patches.megatron_wgrad.wgrad_gemm_accum
+        create: true
+        aliases: none
+      fused_weight_gradient_mlp_cuda.wgrad_gemm_accum_fp16:
+        replace: registry.patches.megatron_wgrad.wgrad_gemm_accum
+        create: true
+        aliases: none
+      # Megatron looks for the extension once, at import. These two serve one imported earlier.
+      megatron.core.tensor_parallel.layers.fused_weight_gradient_mlp_cuda:
+        replace: registry.patches.megatron_wgrad.extension
+        create: true
+        aliases: none
+      megatron.core.tensor_parallel.layers._grad_accum_fusion_available: {value: true}
+
+  megatron-dtype-converters:
+    reason: >-
+      The converters of Float16Module test for CPU and CUDA tensor classes, and so leave the
+      tensors of any other device unconverted.
+    upstream: https://github.com/NVIDIA/Megatron-LM/blob/core_v0.16.1/megatron/core/transformer/module.py#L375
+    remove_when: They test the dtype.
+    verified: Real megatron-core 0.16.1 on the emulated NPU; the source of 0.12.1 to 0.21.0 was read.
+    when:
+      packages: {megatron-core: ">=0.12,<0.22"}
+    targets:
+      megatron.core.transformer.module.fp32_to_float16: registry.patches.megatron_dtypes.fp32_to_float16
+      megatron.core.transformer.module.float16_to_fp32: registry.patches.megatron_dtypes.float16_to_fp32
+
+  mindspore-yarn-ramp:
+    reason: On MindSpore, MindSpeed-LLM computes the YaRN ramp with NumPy instead of torch operators.
+    upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L81
+    remove_when: MindSpeed-LLM drops its MindSpore version of the function.
+    verified: &mindspore-verified >-
+      Stand-in packages only, never MindSpore; names and signatures were read in MindSpeed-LLM
+      2.3.0 and MindSpeed 2.3.0_core_r0.12.1.
+    when:
+      packages: {mindspeed_llm: ">=2.2"}
+    targets:
+      mindspeed_llm.tasks.common.yarn_rope.YarnRotaryPositionEmbedding.yarn_linear_ramp_mask:
+        replace: mindspeed_llm.mindspore.tasks.common.yarn_rope.yarn_linear_ramp_mask
+
+  mindspore-llama3-scaling:
+    reason: On MindSpore, MindSpeed-LLM computes Llama 3's wavelengths in another order of operations.
+    upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L86
+    remove_when: MindSpeed-LLM drops its MindSpore version of the function.
+    verified: *mindspore-verified
+    when:
+      packages: {mindspeed_llm: ">=2.2"}
+    targets:
+      mindspeed_llm.core.models.common.embeddings.rotary_pos_embedding.apply_llama3_scaling:
+        replace: mindspeed_llm.mindspore.core.models.common.embeddings.rotary_pos_embedding.apply_llama3_scaling
+
+  mindspore-shared-memory:
+    reason: >-
+      On MindSpore, MindSpeed-LLM shares sequence lengths through NumPy views of the memory
+      instead of torch.frombuffer.
+    upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L172
+    remove_when: MindSpeed-LLM drops its MindSpore version of the manager.
+    verified: *mindspore-verified
+    when:
+      packages: {mindspeed_llm: ">=2.2"}
+      options: {enable_share_memory: true}
+    targets:
+      mindspeed_llm.tasks.dataset.shared_memory_manager.SharedMemoryManager:
+        replace: mindspeed_llm.mindspore.tasks.dataset.shared_memory_manager.SharedMemoryManager
+      mindspeed_llm.training.utils._compute_actual_seq_len:
+        replace: mindspeed_llm.mindspore.training.utils._compute_actual_seq_len
+
+  mindspore-wgrad:
+    reason: MindSpeed's weight-gradient operator is a compiled PyTorch extension; MindSpore has its own.
+    upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L273
+    remove_when: MindSpeed's default operator runs on MindSpore.
+    verified: *mindspore-verified
+    after: [megatron-wgrad]
+    when:
+      packages: {mindspeed_llm: ">=2.2", mindspeed: "*"}
+    targets:
+      fused_weight_gradient_mlp_cuda.wgrad_gemm_accum_fp32:
+        replace: mindspeed.mindspore.ops.npu_matmul_add.npu_matmul_add_fp32
+        create: true
+        force: true  # over the plain torch of megatron-portable
+        aliases: none
+
+  mindspore-fused-adamw:
+    reason: MindSpeed's fused AdamW is a compiled PyTorch extension; MindSpore's torch adapter has its own.
+    upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L277
+    remove_when: MindSpeed's default operator runs on MindSpore.
+    verified: *mindspore-verified
+    when:
+      packages: {mindspeed_llm: ">=2.2", mindspeed: "*"}
+    targets:
+      mindspeed.ops.npu_apply_fused_adamw_v2.npu_apply_fused_adamw_v2: torch.npu_apply_fused_adamw_v2
+
+  mindspore-get-batch:
+    reason: >-
+      On MindSpore, MindSpeed-LLM builds a batch without the .cuda(non_blocking=True) copies.
+    upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L106
+    remove_when: A training run on MindSpore has shown that the copies do no harm.
+    verified: *mindspore-verified
+    when:
+      packages: {mindspeed_llm: ">=2.2"}
+    targets:
+      # By now the function here is MindSpeed-LLM's own, which launchers have imported by name.
+      megatron.training.utils.get_batch_on_this_tp_rank:
+        replace: mindspeed_llm.mindspore.training.utils.get_batch_on_this_tp_rank
+        aliases: all
+        optional: true

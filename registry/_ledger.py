@@ -31,8 +31,11 @@ class Ledger:
         self.active: dict[Identity, Activation] = {}
         self._serial = next(_serials)
 
-    def begin(self, new: Transaction, *, lazy: bool) -> Transaction:
-        """Put a transaction in effect. Returns the earlier one if this merely repeats it."""
+    def begin(self, new: Transaction, *, lazy: bool, rebind: bool = True) -> Transaction:
+        """Put a transaction in effect. Returns the earlier one if this merely repeats it.
+
+        With `rebind`, its patches that were in effect already go on top of whatever displaced them.
+        """
         kin = [old for old in self.open if old._is_same_request(new)]
         alike = [
             old
@@ -51,21 +54,29 @@ class Ledger:
             return list(dict.fromkeys([*replaced, result]))
 
         try:
-            self._commit(arrange, result)
+            self._commit(arrange, result, rebind=rebind)
             if not lazy:
-                binder.import_targets([b for a in self._held_by(result) for b in a.bindings])
+                binder.import_targets([b for a in self.held_by(result) for b in a.bindings])
         except BaseException:
-            if self.open != before and (result not in before or switched):
-                self._commit(lambda current: list(dict.fromkeys([
-                    *(old for old in before if old in current or old in switched),
-                    *(other for other in current if other is not result),
-                ])))  # fmt: skip
+            if self.open != before:
+                self.restore(before)
             self.failed = tuple(old for old in self.failed if old is not new)
             raise
         finally:
             self._release([new, *switched])
         self.failed = tuple(old for old in self.failed if not old._is_same_request(new))
         return result
+
+    def restore(self, transactions: Sequence[Transaction]) -> None:
+        """Make these the open transactions again, but for those that have failed since."""
+        involved = [*self.open, *transactions]
+        kept = [old for old in transactions if not old._failure]
+        try:
+            for transaction in kept:
+                binder.hook.hold(transaction, transaction._beside)
+            self._commit(lambda current: kept)
+        finally:
+            self._release(involved)
 
     def drop(self, transactions: Sequence[Transaction]) -> None:
         try:
@@ -96,7 +107,7 @@ class Ledger:
                         rows[identity] = uniform(decision, "disabled", "reverted")
         return Report(list(rows.values()))
 
-    def _held_by(self, transaction: Transaction) -> list[Activation]:
+    def held_by(self, transaction: Transaction) -> list[Activation]:
         chosen = (d.patch for d in transaction._decisions if d.state == "pending")
         return [self.active[key] for key in map(_identity, chosen) if key in self.active]
 
@@ -109,6 +120,8 @@ class Ledger:
         self,
         arrange: Callable[[Sequence[Transaction]], list[Transaction]],
         applied: Transaction | None = None,
+        *,
+        rebind: bool = False,
     ) -> None:
         """Make the bindings those of the transactions that `arrange` makes of the open ones."""
         made: dict[int, Activation] = {}  # the same for every attempt, which reuses their results
@@ -133,7 +146,7 @@ class Ledger:
                         made[key] = Activation(patch, holder._options, self._abort, holder._strict)
                     activation = made[key]
                     change.add(activation)
-                elif holder is applied:
+                elif holder is applied and rebind:
                     change.revisit(activation.bindings)
                 change.adjust(activation, holder._options, (self._serial, index))
                 active[identity] = activation
@@ -149,14 +162,14 @@ class Ledger:
 
     def _abort(self, activation: Activation, error: BaseException) -> None:
         """Undo every transaction that holds a patch which failed at an import."""
-        doomed = [old for old in self.open if activation in self._held_by(old)]
+        doomed = [old for old in self.open if activation in self.held_by(old)]
         try:
             self.drop(doomed)
         except PatchError:  # another one cannot stand without them
             doomed = list(self.open)
             self.drop(doomed)
         cause = str(error) if isinstance(error, PatchError) else describe(error)
-        logger.error("%s Its transaction is undone.", cause)
+        logger.error("a transaction is undone: %s", cause)
         for transaction in doomed:
             transaction._failure = cause
         self.failed += tuple(doomed)

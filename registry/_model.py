@@ -24,6 +24,7 @@ class Target(NamedTuple):
     when: When | None = None  # unmet, it skips this target alone
     where: str = ""  # file:line
     signature: str | None = None  # as the lock file has it
+    pinned: bool = False  # a member that stays on its class when that class is replaced later
 
     @property
     def reference(self) -> str | None:

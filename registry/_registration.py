@@ -76,6 +76,8 @@ def repeats(new: Patch, old: Patch) -> bool:
 
 def name_of(source: Callable[..., Any]) -> str | None:
     """The dotted name under which another process can import this object."""
+    if isinstance(source, Dummy):
+        return "registry.compat.dummy"
     module, qualname = getattr(source, "__module__", None), getattr(source, "__qualname__", "")
     if not isinstance(module, str) or module in ("__main__", "__mp_main__"):
         return None

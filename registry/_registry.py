@@ -133,6 +133,18 @@ class Registry:
             raise TargetError(f"{dotted_path} has no original: a patch created it.")
         return unwrap(value)
 
+    def worker_env(self) -> dict[str, str]:
+        """Environment variables that give another process this one's profiles and options."""
+        from registry._workers.environment import for_transactions
+
+        return for_transactions(self._ledger.open)
+
+    def verify_ranks(self, group: Any = None) -> None:
+        """Raise RankMismatchError on every rank unless all selected the same patches."""
+        from registry._workers.ranks import verify
+
+        verify([*self._ledger.failed, *self._ledger.open], group)
+
     def _register(self, patch: Patch) -> None:
         """Its id is its path, numbered from the second registration on that path."""
         number, patch_id = 1, patch.id
@@ -150,21 +162,23 @@ class Registry:
         registered: Iterable[Patch],
         lazy: bool = True,
         strict: bool = False,
+        rebind: bool = True,
     ) -> Transaction:
         options = Options(selection.defaults, given)
         strict = strict or os.environ.get("PATCH_REGISTRY_STRICT", "0") not in ("", "0")
         transaction = Transaction(self._ledger, selection, options, strict=strict)
         try:
-            binder.hook.hold(transaction, modules_beside(selection))
+            transaction._beside = modules_beside(selection)
+            binder.hook.hold(transaction, transaction._beside)
             judge = Judge(options, load=lambda reference: sources.load(reference)[0])
             transaction._decisions = decide(selection, registered, judge)
             for decision in transaction._decisions:
-                for assumption in decision.assumptions:
+                for assumption in decision.assumptions if decision.state == "pending" else ():
                     warn(f"{decision.patch.label}: {assumption}")
         except BaseException:
             binder.hook.release(transaction)
             raise
-        transaction = self._ledger.begin(transaction, lazy=lazy)
+        transaction = self._ledger.begin(transaction, lazy=lazy, rebind=rebind)
         if logger.isEnabledFor(logging.INFO) and is_first_rank():
             logger.info("%s\n%s", ", ".join(selection.profiles) or "patches", transaction.report)
         return transaction

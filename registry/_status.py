@@ -31,6 +31,8 @@ def observe(decision: Decision, activation: Activation) -> PatchReport:
         if binding.target.action != "stub":
             states[binding.target.path], note = _observe(binding)
             notes.append(note)
+        elif binding.target in decision.patch.targets:  # a bare module, which is there either way
+            states[binding.target.path] = "applied"
     state = min(states.values(), key=_WORST_FIRST.index) if states else "applied"
     targets = tuple(TargetReport(t.path, states[t.path]) for t in decision.patch.targets)
     return PatchReport(decision.patch.id, state, _join([*notes, *_asides(decision)]), targets)

@@ -1,6 +1,6 @@
 """One call of `apply`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from registry._model import Patch
@@ -23,6 +23,7 @@ class Transaction:
         self._selection = selection
         self._options = options
         self._strict = strict
+        self._beside: Mapping[str, str] = {}
         self._decisions: list[Decision] = []
         self._failure: str | None = None
         self._on_failure: Callable[[BaseException], None] | None = None

@@ -66,7 +66,8 @@ class Binder:
             tried = set()
             while binding.activation.live and not binding.slots and binding.module not in tried:
                 tried.add(binding.module)
-                if binding.module and binding.target.action != "stub":
+                # The stubs on a path that leads through a class wait for modules that never come.
+                if binding.module and (binding.target.action != "stub" or not binding.names[1:]):
                     importlib.import_module(binding.module)
 
     def unpatched(self, found: Found) -> Any:

@@ -335,6 +335,7 @@ class Change:
         self.rebinder.flush(batch, self.fresh)
         self._stale = {key: slot for key, slot in self._stale.items() if slot not in batch}
         moved = [b for b in self.records.bindings if passed & set(b.route)] if passed else []
+        moved = [binding for binding in moved if not binding.target.pinned]
         for slot in changed:
             owner, name = slot.place.owner, slot.place.name
             if owner is sys.modules:

@@ -13,7 +13,6 @@ from registry._errors import ConflictError, PatchError, ReplacementError, Target
 from registry._modules import StubModule
 from registry._plan.options import Options
 
-
 # A module that imported a stub under an earlier patch must find the next patch's names in it.
 _stubs: "WeakValueDictionary[str, StubModule]" = WeakValueDictionary()
 
@@ -29,8 +28,8 @@ class Layer(NamedTuple):
 class Composer:
     """Composes slots for one change, and remembers what foreign code returned along the way."""
 
-    # Set by an audit: given each layer's result, it returns what to bind.
-    observer: Callable[[Binding, Any], Any] | None = None
+    # Set by an audit: given each layer's result and the original, it returns what to bind.
+    observer: Callable[[Binding, Any, Any], Any] | None = None
 
     def __init__(self) -> None:
         self._steps: dict[Binding, list[Step]] = {}
@@ -113,7 +112,7 @@ class Composer:
         else:
             result = deepcopy(source) if target.action == "value" else source
         if Composer.observer:
-            result = Composer.observer(binding, result)
+            result = Composer.observer(binding, result, unwrap(base))
         if target.action in ("replace", "wrap"):
             result = keep_kind(result, below, slot.place)
         step = Step(below, source, arguments, result)

@@ -55,7 +55,7 @@ class Rebinder:
                 narrow = narrow and is_new and made_here
         if narrow:
             for slot, steps in slots.items():
-                recent.update((home, sys.modules.get(home)) for home in _keepers(slot, steps))
+                recent.update((home, sys.modules.get(home)) for home in _homes(slot, steps))
         modules = recent if narrow else sys.modules.copy()
         holders = aliases.sweep(ids, modules.items()) if ids else {}
         if ids and any(_reach(slot.steps, steps) == "all" for slot, steps in slots.items()):
@@ -77,14 +77,16 @@ class Rebinder:
         if place.key in slot.bystanders or place.key in seen:
             return False
         names = namespace(place.owner) if isinstance(place, Attribute) else place.owner
-        if slot.bystanders or len(self.records.by_object.get(id(slot.value), ())) > 1:
+        # What a wrapper made has no other way in. A replacement can be imported for itself.
+        is_named = slot.bystanders or all(layer.target.action != "wrap" for layer in slot.steps)
+        if is_named:
             for module, name in self._origins_of(names).get(place.name, ()):
                 if namespace(module).get(name) is slot.value:
                     return self.is_copy(slot, Attribute(module, name), (*seen, place.key))
         listed = _names(slot.steps)
         if place.name in listed or any(name == place.name for _, name in slot.held):
             return True
-        if listed and slot.bystanders:
+        if listed and is_named:
             return False
         rivals = self.records.by_object.get(id(slot.value), ())
         taken = (key for rival in rivals for key in (*rival.held, *rival.bystanders))
@@ -138,7 +140,9 @@ class Rebinder:
                 link = Attribute(sys.modules[parent], child)
                 if link.read() in (ABSENT, slot.base, slot.value):
                     spelled[link.key] = link
-        keepers = {id(namespace(sys.modules.get(home))) for home in _keepers(slot, steps)}
+        # A replacement's own module keeps the original, so that it can call it.
+        own = () if _names(steps) else _homes(slot, steps)
+        keepers = {id(namespace(sys.modules.get(home))) for home in own}
 
         claims = dict(slot.held)
         for holder in copies:
@@ -225,11 +229,11 @@ def _names(steps: Steps) -> set[str]:
     return {name for layer in steps for name in layer.alias_names}
 
 
-def _keepers(slot: Slot, steps: Steps) -> set[str]:
-    """The replacements' own modules, which keep the original so that they can call it."""
-    keepers: set[Any] = set()
-    for layer in () if _names(steps) else steps:
-        keepers.add(layer.home)
+def _homes(slot: Slot, steps: Steps) -> set[str]:
+    """The modules that define these layers' replacements."""
+    found: set[Any] = set()
+    for layer in steps:
+        found.add(layer.home)
         if layer.target.action in ("replace", "wrap") and callable(layer.source):
-            keepers |= homes(layer.source, slot.base)
-    return keepers - {None}
+            found |= homes(layer.source, slot.base)
+    return found - {None}

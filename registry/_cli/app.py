@@ -1,10 +1,11 @@
 """The commands in one place, and what becomes of their errors."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 
-from registry._cli import manifest, upgrade
+from registry._cli import manifest, migrate, processes, upgrade
 from registry._errors import PatchError
 
 app = typer.Typer(
@@ -14,15 +15,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    manifest.init,
-    manifest.plan,
-    manifest.explain,
-    manifest.schema,
-    upgrade.lock,
-    upgrade.check,
-):
+command: Callable[..., None]
+for command in (manifest.init, manifest.plan, manifest.explain, manifest.schema):
     app.command()(command)
+for command in (upgrade.lock, upgrade.check, migrate.migrate):
+    app.command()(command)
+for command in (processes.run, processes.bisect):
+    # Options after the first word of CMD are its own, with or without the `--`.
+    app.command(context_settings={"allow_interspersed_args": False})(command)
 
 
 def main() -> None:

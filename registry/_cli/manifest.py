@@ -100,9 +100,8 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show everything about one patch, and whether it would apply here."""
-    import yaml
-
     from registry._manifest import load
+    from registry._manifest.document import dump
 
     declared = load(manifest)
     if patch_id not in declared.patches:
@@ -113,7 +112,7 @@ def explain(
         print_json(facts)
     else:
         shown = {key: value for key, value in facts.items() if value not in (None, "", [], {})}
-        print(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=100), end="")
+        print(dump(shown), end="")
 
 
 def _facts(declared: Any, patch_id: str, profiles: Any, options: Any) -> dict[str, Any]:

@@ -21,6 +21,7 @@ _QUOTE = 'Put quotes around it, as in torch: ">=2.6".'
 _UNQUOTED = re.compile(
     r"(?<=: )((?:[<>!=~]=?\s*\d[\w.*+]*\s*,?\s*)*[<>!=~]=?\s*\d[\w.*+]*|\*(?!\w))"
 )
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+\Z")  # YAML 1.1 misses 1e-5
 _LOOKALIKES = {
     "\t": "a tab",
     "\xa0": "a no-break space",
@@ -109,10 +110,10 @@ class Document:
                 marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
                 lines = [min(mark.line + 1, len(self._source)) for mark in marks] or [1]
                 if len(self.problems) >= 20 or not any(map(self._quote_specifier, lines)):
-                    hint = next(filter(None, map(self.lookalike, lines)), "")
+                    line = next((line for line in lines if self.lookalike(line)), lines[0])
                     start = f" ({error.context}, from line {lines[-1]})" if error.context else ""
-                    text = f"invalid YAML: {error.problem}{start}.{hint}"
-                    raise self._fatal(lines[0], text) from None
+                    text = f"invalid YAML: {error.problem}{start}.{self.lookalike(line)}"
+                    raise self._fatal(line, text) from None
             except yaml.reader.ReaderError as error:
                 code = error.character if isinstance(error.character, int) else ord(error.character)
                 line = next((n for n, s in enumerate(self._source, 1) if chr(code) in s), 1)
@@ -208,10 +209,23 @@ class Document:
             return None
         if not typed:
             return text
-        if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", text):  # YAML 1.1 misses 1e-5
+        if _EXPONENT.match(text):
             return float(text)
         tag = self._scalars.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
         # Dates, 1:30 and 007 are text to everyone but YAML 1.1.
         if not tag.endswith(("bool", "int", "float")) or re.search(r":|^[-+]?0([\d_]|[xb]_)", text):
             return text
         return self._scalars.construct_object(yaml.ScalarNode(tag, text))
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, None)
+
+
+def dump(data: Any) -> str:
+    """YAML that a Document reads back as the same data."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)

@@ -26,8 +26,10 @@ class Decision(NamedTuple):
 
 
 def decide(selection: Selection, registered: Iterable[Patch], judge: Judge) -> list[Decision]:
-    switched_off = from_environment("PATCH_REGISTRY_DISABLE")
-    disabled = {**selection.disabled, **dict.fromkeys(switched_off, "by PATCH_REGISTRY_DISABLE")}
+    disabled = dict(selection.disabled)
+    # The second is `bisect`'s own. Its ids may be of a manifest that this call does not read.
+    for variable in ("PATCH_REGISTRY_DISABLE", "PATCH_REGISTRY_BISECT"):
+        disabled.update(dict.fromkeys(from_environment(variable), f"by {variable}"))
     decisions = []
     for patch in (*selection.patches, *registered):
         if patch.id in disabled:

@@ -42,7 +42,7 @@ class Options:
     def for_parameters(self, function: Callable[..., Any]) -> dict[str, Any]:
         """The option for each keyword-only parameter; UNSET where its own default is to serve."""
         arguments = {}
-        for name, has_default in _keyword_only(function).items():
+        for name, has_default in keyword_only(function).items():
             arguments[name] = self.get(name)
             if arguments[name] is UNSET and not has_default:
                 raise LookupError(f"it needs the option {name!r}. {HOW_TO_SET}")
@@ -90,7 +90,7 @@ def _equal(one: Any, other: Any) -> bool:
         return False
 
 
-def _keyword_only(function: Callable[..., Any]) -> dict[str, bool]:
+def keyword_only(function: Callable[..., Any]) -> dict[str, bool]:
     """Each keyword-only parameter, and whether it has a default."""
     plain = isinstance(function, FunctionType) and not hasattr(function, "__wrapped__")
     if plain and not function.__code__.co_kwonlyargcount:

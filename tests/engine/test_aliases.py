@@ -96,7 +96,7 @@ def test_plain_values_never_spread(project, value):
     before = up.X
     project.targets("up.X: {value: 8}")
     registry.apply()
-    assert (up.X, up.Y, user.X) == (8, before, before)
+    assert (8, before, before) == (up.X, up.Y, user.X)
 
 
 @pytest.mark.parametrize(

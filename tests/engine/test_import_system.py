@@ -125,7 +125,7 @@ def test_each_importing_thread_gets_the_patch(project):
     names = [f"m{n}" for n in range(6)]
     slow = "import time\ntime.sleep(0.02)\n"
     project.modules(
-        **{name: slow + "def f(): return 'f'" for name in names},
+        **dict.fromkeys(names, slow + "def f(): return 'f'"),
         fixes=slow + "def new(): return 'new'",
     )
     project.targets(*(f"{name}.f: fixes.new" for name in names))

@@ -125,7 +125,7 @@ def test_values_and_table_entries(lib):
     with registry.apply():
         assert (mod.LIMIT, mod.TABLE["key"](), mod.TABLE[2]) == (1e-5, "a(f)", None)
         assert (mod.TABLE["a.b"](), mod.f()) == ("new", "f")
-    assert (mod.LIMIT, mod.TABLE) == (1, before)
+    assert (1, before) == (mod.LIMIT, mod.TABLE)
 
 
 def test_attributes_of_an_instance(lib):

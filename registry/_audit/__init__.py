@@ -1,0 +1,1 @@
+"""`run --audit`: which patches were bound and called, across all processes of a command."""

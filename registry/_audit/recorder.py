@@ -1,0 +1,110 @@
+"""Counting calls in one process."""
+
+import atexit
+import functools
+import json
+import mmap
+import os
+import tempfile
+from enum import Enum
+from types import FunctionType
+from typing import Any
+
+from registry._audit.leftovers import leftovers
+from registry._binding.binder import binder
+from registry._binding.journal import Attribute, Journal
+from registry._binding.kinds import keep_kind, unwrap
+from registry._binding.layers import Composer
+from registry._binding.locate import inherited
+from registry._binding.records import Binding
+from registry._registry import default
+
+# Each target has two numbers in a process's file: one of these, and its calls.
+UNBOUND, BOUND, COUNTED = range(3)
+TARGETS_FILE = "targets.json"
+
+
+def start(folder: str) -> None:
+    if not os.path.isdir(folder):  # another host, or the audit has ended
+        return
+    recorder = _Recorder(folder)
+    Composer.observer = recorder.observe
+    os.register_at_fork(after_in_child=recorder.open)
+    atexit.register(recorder.finish)
+
+
+class _Recorder:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        with open(os.path.join(folder, TARGETS_FILE), encoding="utf-8") as stream:
+            self.positions = {tuple(key): 2 * n for n, key in enumerate(json.load(stream))}
+        self.counted_classes: set[tuple[type, int]] = set()
+        self.open()
+
+    def open(self) -> None:
+        """The counts live in a mapped file, as workers end by `os._exit` or by a signal."""
+        size = 8 * (2 * len(self.positions) + 1)
+        descriptor, self.file = tempfile.mkstemp(".counts", dir=self.folder)
+        os.ftruncate(descriptor, size)
+        self.numbers = memoryview(mmap.mmap(descriptor, size)).cast("Q")
+        os.close(descriptor)
+
+    def observe(self, binding: Binding, result: Any, original: Any) -> Any:
+        position = self.positions.get((binding.activation.patch.id, binding.target.path))
+        if position is None:
+            return result
+        self.numbers[position] = COUNTED
+        if isinstance(result, type):
+            self._count_methods(result, position)
+        elif callable(function := unwrap(result)) and not binding.is_module:
+            counted = self._counting(function, position)
+            # It is pickled by name, and the original's is the one that leads to it.
+            for name in ("__module__", "__qualname__"):
+                setattr(counted, name, getattr(original, name, getattr(counted, name)))
+            if function is not result:
+                return keep_kind(counted, result, Attribute(object, binding.names[-1]))
+            binds_self = hasattr(type(function), "__get__")
+            return counted if binds_self else staticmethod(counted)
+        else:
+            self.numbers[position] = BOUND
+        return result
+
+    def _counting(self, function: Any, position: int) -> Any:
+        @functools.wraps(function)
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            self.numbers[position + 1] += 1
+            return function(*args, **kwargs)
+
+        for name in dir(function):  # such as lru_cache's `cache_clear`
+            if not name.startswith("__") and hasattr(function, name):
+                setattr(counted, name, getattr(function, name))
+        return counted
+
+    def _count_methods(self, cls: type, position: int) -> None:
+        """A class must stay itself, so what counts is making one, and calling its own methods."""
+        if not cls.__flags__ & 1 << 9 or cls.__flags__ & 1 << 8 or issubclass(cls, Enum):
+            self.numbers[position] = BOUND  # written in C, or never instantiated
+            return
+        if (cls, position) in self.counted_classes:
+            return
+        self.counted_classes.add((cls, position))
+
+        def initialise(this: Any, *args: Any, **kwargs: Any) -> None:
+            classes = type(this).__mro__
+            following = inherited(classes[classes.index(cls) + 1 :], "__init__")
+            if following is not object.__init__:
+                following(this, *args, **kwargs)
+
+        for name, raw in {"__init__": initialise, **vars(cls)}.items():
+            if isinstance(unwrap(raw), FunctionType):
+                place = Attribute(cls, name)
+                Journal().write(place, keep_kind(self._counting(unwrap(raw), position), raw, place))
+
+    def finish(self) -> None:
+        if not os.path.isdir(self.folder):
+            return
+        with binder.lock:
+            kept = leftovers(list(binder.records.bindings))
+        ends = {"status": default.status().to_dict()["patches"], "references": kept}
+        with open(f"{self.file}.json", "w", encoding="utf-8") as stream:
+            json.dump(ends, stream)

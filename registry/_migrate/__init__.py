@@ -1,0 +1,1 @@
+"""`migrate`: a manifest from the registration calls in source that is never run."""

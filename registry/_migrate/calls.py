@@ -1,0 +1,275 @@
+"""Finding the registration calls of one file, each with what it names and what guards it."""
+
+import ast
+from collections.abc import Sequence
+from importlib.util import resolve_name
+from typing import Any, NamedTuple
+
+from registry._migrate.guards import Guards, Untranslatable, conjoin, negate
+from registry._model import When, is_dotted, is_target_path
+
+_PARAMETERS = ("orig_func_name", "new_func", "force_patch", "create_dummy", "check_patch")
+_NATIVE_NAMES = {"dotted_path": "orig_func_name", "replacement": "new_func"}
+_REMOVALS = ("remove_wrappers", "remove_patches")
+
+
+class Call(NamedTuple):
+    line: int
+    function: str
+    path: str
+    target: dict[str, Any]  # as a manifest has it
+    when: When
+    doubt: str | None  # a guard that could not be translated
+    reason: str | None
+
+
+class Scope(NamedTuple):
+    names: dict[str, Any]  # -> a dotted name, a constant's node, or None where it cannot be known
+    function: str = ""
+    when: tuple[When, ...] = ()
+    doubt: str | None = None
+
+
+class Finder:
+    """After `read`, every call is in `calls` or in `untranslated`."""
+
+    def __init__(self, module: str, package: str, defaults: dict[str, Any]) -> None:
+        self.module, self.package = module, package
+        self.calls: list[Call] = []
+        self.untranslated: list[tuple[int, str]] = []
+        self._constants: dict[str, Any] = {}
+        self._guards = Guards(defaults, self._constants)
+        self._handled: set[ast.AST] = set()
+
+    def read(self, tree: ast.Module) -> None:
+        self._body(tree.body, Scope({}))
+        for node in ast.walk(tree):
+            name = getattr(node, "attr", None) or getattr(node, "id", None)
+            if isinstance(node, ast.expr) and node not in self._handled:
+                if name == "register_patch" or self._is_registration(node, {}):
+                    self.untranslated.append((node.lineno, f"{name} is not a plain statement here"))
+                elif name in _REMOVALS:
+                    self.untranslated.append((node.lineno, f"a manifest has no form for {name}"))
+
+    def _body(self, body: Sequence[ast.stmt], scope: Scope) -> None:
+        """Functions come last, as they run with the names that the whole body has bound."""
+        definitions: list[tuple[Any, Scope]] = []
+        self._block(body, scope, definitions)
+        for node, at in definitions:
+            inner = at._replace(names=dict(scope.names), function=node.name)
+            if isinstance(node, ast.ClassDef):
+                self._class(node, inner)
+            else:
+                self._function(node, inner)
+
+    def _function(self, node: ast.FunctionDef, scope: Scope) -> None:
+        scope.names.update((a.arg, None) for a in ast.walk(node.args) if isinstance(a, ast.arg))
+        self._body(node.body, scope)
+
+    def _class(self, node: ast.ClassDef, scope: Scope) -> None:
+        """A MindSpeed feature registers only if its own argument is set, unless its level is 0."""
+        self._constants.clear()
+        methods = [child for child in node.body if isinstance(child, ast.FunctionDef)]
+        gated = scope
+        if any(method.name.endswith("register_patches") for method in methods):
+            gated = self._feature(node, methods, scope)
+        for method in methods:
+            self._function(method, gated._replace(names=dict(scope.names)))
+        self._body([child for child in node.body if child not in methods], scope)
+        self._constants.clear()
+
+    def _feature(self, node: ast.ClassDef, methods: list[ast.FunctionDef], scope: Scope) -> Scope:
+        given: dict[str | None, Any] = {}
+        for call in ast.walk(node):
+            if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(").__init__"):
+                given = dict(zip(("feature_name", "optimization_level"), call.args, strict=False))
+                given.update((keyword.arg, keyword.value) for keyword in call.keywords)
+        name = getattr(given.get("feature_name"), "value", None)
+        if isinstance(name, str):
+            name = self._constants["self.feature_name"] = name.lower().strip().replace("-", "_")
+        if any(method.name == "is_need_apply" for method in methods):
+            return scope._replace(doubt=f"{node.name}.is_need_apply")
+        if not isinstance(name, str):
+            is_feature = any(ast.unparse(base).endswith("Feature") for base in node.bases)
+            return scope._replace(doubt=f"the name of {node.name}") if is_feature else scope
+        if getattr(given.get("optimization_level"), "value", None) == 0:
+            return scope
+        self._guards.default(name, None)
+        return scope._replace(when=(*scope.when, {"options": {name: True}}))
+
+    def _block(self, body: Sequence[ast.stmt], scope: Scope, definitions: list[Any]) -> Scope:
+        for node in body:
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+                scope.names[node.name] = None if scope.function else f"{self.module}.{node.name}"
+                definitions.append((node, scope))
+            elif isinstance(node, ast.If):
+                scope = self._branch(node, scope, definitions)
+            elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+                self._call(node.value, scope)
+            elif isinstance(node, ast.With):
+                scope = self._block(node.body, scope, definitions)
+            elif isinstance(node, ast.Try | ast.For | ast.While | ast.Match):
+                scope = self._compound(node, scope, definitions)
+            else:
+                self._bind(node, scope)
+        return scope
+
+    def _branch(self, node: ast.If, scope: Scope, definitions: list[Any]) -> Scope:
+        try:
+            when = self._guards.translate(node.test)
+            arms = [scope._replace(when=(*scope.when, test)) for test in (when, negate(when))]
+        except Untranslatable:
+            arms = [scope._replace(doubt=f"`if {ast.unparse(node.test)}`")] * 2
+        ends = []
+        for body, arm in zip((node.body, node.orelse), arms, strict=True):
+            end = self._block(body, arm._replace(names=dict(scope.names)), definitions)
+            if not (body and isinstance(body[-1], ast.Return | ast.Raise)):
+                ends.append(end)
+        self._join(scope, ends)
+        if not _returns(node):
+            return scope
+        if len(ends) == 1:  # an early return guards what follows
+            return ends[0]._replace(names=scope.names)
+        return scope._replace(doubt=f"the return under line {node.lineno}")
+
+    def _compound(self, node: Any, scope: Scope, definitions: list[Any]) -> Scope:
+        word = type(node).__name__.lower()
+        doubtful = scope._replace(doubt=f"the `{word}` on line {node.lineno}")
+        if isinstance(node, ast.For):
+            self._bind(node.target, scope)
+        clauses = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
+        main = [s for part in ("body", "orelse", "finalbody") for s in getattr(node, part, ())]
+        ends = [
+            self._block(body, doubtful._replace(names=dict(scope.names)), definitions)
+            for body in (main, *(clause.body for clause in clauses))
+        ]
+        self._join(scope, ends)
+        return doubtful if _returns(node) else scope
+
+    def _join(self, scope: Scope, ends: list[Scope]) -> None:
+        """A name that two arms bind differently is unknown after them."""
+        for name in {name for end in ends for name in end.names}:
+            values = [end.names[name] for end in ends if name in end.names]
+            scope.names[name] = values[0] if all(v == values[0] for v in values) else None
+
+    def _bind(self, node: ast.AST, scope: Scope) -> None:
+        names = scope.names
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                top = alias.name.partition(".")[0]
+                names[alias.asname or top] = alias.name if alias.asname else top
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                module = resolve_name("." * node.level + (node.module or ""), self.package)
+            except ImportError:
+                module = ""
+            for alias in node.names:
+                names[alias.asname or alias.name] = f"{module}.{alias.name}" if module else None
+        else:
+            value = node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
+            meaning = value if isinstance(value, ast.Constant) else self._dotted(value, names)
+            if value is not None and self._is_registration(value, names):
+                meaning = meaning or ast.unparse(value)
+            plain = getattr(node, "targets", None) or [getattr(node, "target", None)]
+            for part in ast.walk(node):
+                if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                    own = f"{self.module}.{part.id}" if not scope.function else None
+                    names[part.id] = (meaning or own) if part in plain else None
+
+    def _dotted(self, node: ast.expr | None, names: dict[str, Any]) -> str | None:
+        if isinstance(node, ast.Attribute):
+            owner = self._dotted(node.value, names)
+            return f"{owner}.{node.attr}" if owner else None
+        meaning = names.get(node.id) if isinstance(node, ast.Name) else None
+        return meaning if isinstance(meaning, str) else None
+
+    def _is_registration(self, node: ast.expr, names: dict[str, Any]) -> bool:
+        if not isinstance(node, ast.Name | ast.Attribute):
+            return False
+        callee = self._dotted(node, names) or ast.unparse(node)
+        return callee.split(".")[-1] == "register_patch" or callee.endswith("Adaptation.register")
+
+    def _call(self, node: ast.Call, scope: Scope) -> None:
+        if not self._is_registration(node.func, scope.names):
+            return
+        self._handled.add(node.func)
+        try:
+            call = self._translate(node, scope)
+        except Untranslatable as reason:
+            self.untranslated.append((node.lineno, str(reason)))
+            return
+        self.calls.append(call)
+        if call.doubt:
+            text = f"{call.path} depends on {call.doubt}, so its patch is written disabled"
+            self.untranslated.append((node.lineno, text))
+
+    def _translate(self, node: ast.Call, scope: Scope) -> Call:
+        callee = self._dotted(node.func, scope.names) or ast.unparse(node.func)
+        if any(isinstance(a, ast.Starred) for a in node.args) or any(
+            not k.arg for k in node.keywords
+        ):
+            raise Untranslatable("the arguments are unpacked at run time")
+        given = dict(zip(_PARAMETERS, node.args, strict=False))
+        given.update((_NATIVE_NAMES.get(k.arg or "", k.arg or ""), k.value) for k in node.keywords)
+
+        def constant(name: str, default: Any = None) -> Any:
+            return _evaluate(given[name], scope.names) if name in given else default
+
+        path = constant("orig_func_name")
+        if not (isinstance(path, str) and (is_dotted(path) or is_target_path(path))):
+            raise Untranslatable(f"the target {path!r} is no dotted name")
+        is_native = callee == "registry.register_patch"
+        source = self._dotted(given.get("new_func"), scope.names)
+        value = None if source else constant("new_func")
+        if is_native and isinstance(value, str):
+            source = value
+        if "." not in path:
+            raise Untranslatable(
+                f"{path} is a bare module: `create: true` on a name in it makes it"
+            )
+        if source:
+            by_name = not is_native and source.endswith(("wrapper", "decorator"))
+            target = {"wrap" if by_name or constant("wrap") else "replace": source}
+        else:
+            target = {"replace": "registry.compat.dummy"} if value is None else {"value": value}
+        if constant("create_dummy"):
+            target["create"] = True
+        if "wrap" not in target and constant("force_patch", "MindSporeAdaptation" in callee):
+            target["force"] = True
+        when = conjoin([*scope.when, constant("when") or {}])
+        return Call(
+            node.lineno, scope.function, path, target, when, scope.doubt, constant("reason")
+        )
+
+
+def _evaluate(node: ast.expr, names: dict[str, Any]) -> Any:
+    """A literal, a name for one, or text that is put together from such."""
+    if isinstance(node, ast.Name) and isinstance(names.get(node.id), ast.Constant):
+        return names[node.id].value
+    if isinstance(node, ast.JoinedStr):
+        parts = (p.value if isinstance(p, ast.FormattedValue) else p for p in node.values)
+        return "".join(str(_evaluate(part, names)) for part in parts)
+    try:
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+            return _evaluate(node.left, names) + _evaluate(node.right, names)
+        value = ast.literal_eval(node)
+    except (ValueError, TypeError):
+        raise Untranslatable(f"`{ast.unparse(node)}` is neither a literal nor importable") from None
+    if not _fits_yaml(value):
+        raise Untranslatable(f"YAML has no form for `{ast.unparse(node)}`")
+    return value
+
+
+def _fits_yaml(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_fits_yaml, (*value, *value.values())))
+    if isinstance(value, list):
+        return all(map(_fits_yaml, value))
+    return isinstance(value, str | int | float | None)
+
+
+def _returns(node: ast.AST) -> bool:
+    """Whether a statement may leave its function early."""
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        return False
+    return isinstance(node, ast.Return) or any(map(_returns, ast.iter_child_nodes(node)))

@@ -1,0 +1,132 @@
+"""From the calls of a whole source tree to one manifest."""
+
+import ast
+import re
+import warnings
+from itertools import chain, count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from registry._errors import PatchError
+from registry._migrate.calls import Call, Finder
+from registry._model import blocks
+from registry._source import finder
+from registry._source.reader import Reader, is_absent
+from registry._source.things import Module
+
+
+class Untranslated(NamedTuple):
+    file: str
+    line: int
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.reason}"
+
+
+class Migration(NamedTuple):
+    manifest: dict[str, Any]
+    calls: int  # that were translated
+    untranslated: list[Untranslated]
+
+
+def migrate(path: Path) -> Migration:
+    if not path.exists():
+        raise PatchError(f"{path}: no such file or folder.")
+    root = _import_root(path.resolve())
+    defaults: dict[str, Any] = {}
+    found: list[tuple[Path, Call]] = []
+    untranslated = []
+    for file in _sources(path):
+        source = file.read_bytes()
+        if not re.search(rb"register_patch|Adaptation|remove_(wrappers|patches)", source):
+            continue
+        inside = file.parent.resolve().relative_to(root).parts
+        module = ".".join(inside if file.stem == "__init__" else (*inside, file.stem))
+        calls = Finder(module, ".".join(inside), defaults)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # on the style of code that is not ours
+                calls.read(ast.parse(source))
+        except (SyntaxError, ValueError) as error:
+            line = getattr(error, "lineno", None) or 1
+            calls.untranslated.append((line, f"the file cannot be parsed: {error.args[0]}"))
+        found += ((file, call) for call in calls.calls)
+        untranslated += (Untranslated(str(file), *entry) for entry in sorted(calls.untranslated))
+    _create_missing_globals([call for _, call in found], root)
+    patches = _group(found)
+    whens = (block for patch in patches.values() for block in blocks(patch.get("when")))
+    used = {name for block in whens for name in block.get("options", ())}
+    options = {name: value for name, value in sorted(defaults.items()) if name in used}
+    manifest = {"version": 1, **({"options": options} if options else {}), "patches": patches}
+    return Migration(manifest, sum(not call.doubt for _, call in found), untranslated)
+
+
+def _sources(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    files = (file for file in sorted(path.rglob("*.py")) if file.is_file())
+    return [
+        file
+        for file in files
+        if not any(p.startswith(".") or p == "site-packages" for p in file.relative_to(path).parts)
+    ]
+
+
+def _import_root(path: Path) -> Path:
+    folder = path.parent if path.is_file() else path
+    while (folder / "__init__.py").exists():
+        folder = folder.parent
+    return folder
+
+
+def _create_missing_globals(calls: list[Call], root: Path) -> None:
+    """MindSpeed creates these without a word. A manifest has to say so."""
+    reader = Reader(finder.Finder(first=[str(root)]))
+    for call in calls:
+        if "create" not in call.target and "[" not in call.path:
+            owners = reader.resolve(call.path.rpartition(".")[0], module=True)
+            in_module = all(isinstance(owner, Module) for owner in owners)
+            if in_module and is_absent(reader.resolve(call.path)):
+                call.target["create"] = True
+
+
+def _group(found: list[tuple[Path, Call]]) -> dict[str, Any]:
+    """A patch for each run of calls under one guard."""
+    patches: dict[str, Any] = {}
+    last: Any = None
+    # A forced replacement goes after the others, whichever file registers it.
+    for file, call in sorted(_merge_repeats(found), key=lambda pair: "force" in pair[1].target):
+        run = (file, call.function, call.when, call.doubt, call.reason)
+        if run != last or call.path in patches[next(reversed(patches))]["targets"]:
+            stem = file.parent.name if file.stem == "__init__" else file.stem
+            name = re.sub(r"[\W_]+", "-", stem).strip("-") or "patch"
+            ids = chain([name], (f"{name}-{number}" for number in count(2)))
+            patch_id = next(id_ for id_ in ids if id_ not in patches)
+            reason = call.reason or f"Migrated from {file}:{call.line}."
+            patch: dict[str, Any] = {"reason": reason}
+            if call.doubt:
+                patch = {"reason": f"{reason} It depends on {call.doubt}.", "enabled": False}
+            patches[patch_id] = {
+                **patch,
+                **({"when": call.when} if call.when else {}),
+                "targets": {},
+            }
+        last = run
+        short = call.target["replace"] if list(call.target) == ["replace"] else call.target
+        patches[next(reversed(patches))]["targets"][call.path] = short
+    return patches
+
+
+def _merge_repeats(found: list[tuple[Path, Call]]) -> list[tuple[Path, Call]]:
+    """MindSpeed stacks a wrapper once, however many features register it."""
+    merged: dict[object, tuple[Path, Call]] = {}
+    for index, (file, call) in enumerate(found):
+        key = (call.path, call.target["wrap"], call.doubt) if "wrap" in call.target else index
+        if key in merged:
+            file, first = merged[key]
+            choices = first.when["any"] if list(first.when) == ["any"] else [first.when]
+            when = first.when if call.when in choices else {"any": [*choices, call.when]}
+            call = first._replace(when=when if first.when and call.when else {})
+        merged[key] = file, call
+    return list(merged.values())

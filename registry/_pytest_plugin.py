@@ -1,0 +1,95 @@
+"""The pytest plugin: a fixture and a marker that revert, and a report of tests that do not."""
+
+import sys
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from registry._registry import Registry
+
+_PROPERTY = "patches_left_behind"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "patches(*profiles, **apply_arguments): apply these profiles for the length of the test",
+    )
+    config.pluginmanager.register(_Leaks())
+
+
+@pytest.fixture
+def patch_registry() -> Iterator["Registry"]:
+    """The default registry. After the test, its patches and registrations are as before."""
+    from registry._registry import default
+
+    ledger = default._ledger
+    registered, opened, failed = dict(default._registered), ledger.open, ledger.failed
+    yield default
+    default._registered, ledger.failed = registered, failed
+    ledger.restore(opened)
+
+
+@pytest.fixture(autouse=True)
+def _patches_marker(request: pytest.FixtureRequest) -> None:
+    """Outermost first: a module's marker, then a class's, then the test's own."""
+    for marker in reversed(list(request.node.iter_markers("patches"))):
+        names = [n for given in marker.args for n in ([given] if isinstance(given, str) else given)]
+        keywords = {"profile": names, **marker.kwargs}
+        request.getfixturevalue("patch_registry").apply(**keywords)
+
+
+def _in_effect() -> dict[Any, str]:
+    """The patches of every registry, and the default one's registrations."""
+    module = sys.modules.get("registry._registry")
+    if module is None:
+        return {}
+    patches = {
+        (b.activation.patch.file, b.activation.patch.id): b.activation.patch.id
+        for b in list(module.binder.records.bindings)
+    }
+    return {(None, id_): f"{id_} (registered)" for id_ in module.default._registered} | patches
+
+
+class _Leaks:
+    def __init__(self) -> None:
+        self.expected: set[Any] = set()
+        self.found: dict[str, str] = {}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+        self.expected = set(_in_effect())
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+        """A fixture of wider scope is meant to keep its patches past this test."""
+        if fixturedef.scope == "function":
+            return (yield)
+        before = set(_in_effect())
+        try:
+            return (yield)
+        finally:
+            self.expected |= set(_in_effect()) - before
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
+        report = yield
+        if call.when == "teardown":
+            left = [name for key, name in _in_effect().items() if key not in self.expected]
+            if left:  # on the report, so that it gets from an xdist worker to the terminal
+                report.user_properties.append((_PROPERTY, ", ".join(left)))
+        return report
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        for name, value in report.user_properties:
+            if name == _PROPERTY:
+                self.found[report.nodeid] = str(value)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        if self.found:
+            terminalreporter.section("tests that left patches behind", yellow=True)
+            for test, patches in self.found.items():
+                terminalreporter.line(f"{test}: {patches}")

@@ -1,0 +1,1 @@
+"""Giving other processes the same patches, and checking that they have them."""

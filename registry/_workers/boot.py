@@ -1,0 +1,59 @@
+"""Applying the inherited requests, before a worker's own code runs."""
+
+import os
+import sys
+from typing import NoReturn
+
+from registry._errors import PatchError, describe
+from registry._registry import default
+from registry._workers.state import from_variables
+
+SEARCH = "PATCH_REGISTRY_SEARCH"
+AUDIT = "PATCH_REGISTRY_AUDIT"
+
+
+def boot() -> None:
+    if default._ledger.open:  # a second installation's startup file was on the path too
+        return
+    borrowed = [folder for folder in _script_folders() if folder not in sys.path]
+    sys.path += borrowed
+    try:
+        requests = from_variables(os.environ)
+        if os.environ.get(AUDIT):
+            from registry._audit.recorder import start
+
+            start(os.environ[AUDIT])
+        for selection, options, registered, strict in requests:
+            for patch in registered:
+                default._registered.setdefault(patch.id, patch)
+            transaction = default._begin(selection, options, registered, strict=strict)
+            transaction._on_failure = _stop
+    except BaseException as error:
+        _stop(error)
+    finally:
+        sys.path[:] = [entry for entry in sys.path if entry not in borrowed]
+
+
+def _script_folders() -> list[str]:
+    """Where this program may find packages once it runs, though they are not on sys.path yet.
+
+    Megatron-LM keeps `megatron` beside its scripts. Neither the script's own process nor torchrun
+    above it or a spawned child below it may take that package for absent.
+    """
+    scripts = (word for word in sys.argv if word.endswith(".py") or word is sys.argv[0])
+    own = [os.path.dirname(os.path.realpath(s)) for s in scripts if os.path.isfile(s)]
+    inherited = filter(None, os.environ.get(SEARCH, "").split(os.pathsep))
+    folders = list(dict.fromkeys([*own, os.getcwd(), *inherited]))
+    os.environ[SEARCH] = os.pathsep.join(folders)
+    return folders
+
+
+def _stop(error: BaseException) -> NoReturn:
+    """End the process: an exception could be caught, and this rank would go on with other code."""
+    cause = error if isinstance(error, PatchError) else describe(error)
+    try:
+        print(f"patch-registry: stopping process {os.getpid()}: {cause}", file=sys.stderr)
+        sys.stderr.flush()
+        sys.stdout.flush()
+    finally:
+        os._exit(1)

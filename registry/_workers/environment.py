@@ -1,0 +1,80 @@
+"""The variables that make a new Python process apply patches as it starts."""
+
+import os
+import site
+import sys
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any
+
+from registry._bundle import PACKAGE
+from registry._log import warn
+from registry._model import Patch
+from registry._plan.options import UNSET
+from registry._registration import name_of
+from registry._transaction import Transaction
+from registry._workers.boot import SEARCH
+from registry._workers.fingerprint import option_names
+from registry._workers.state import Request, can_travel, to_variables
+
+STARTUP_FOLDER = os.path.join(PACKAGE, "_workers", "site")
+
+
+def for_requests(requests: Sequence[Request]) -> dict[str, str]:
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    path = dict.fromkeys([STARTUP_FOLDER, *filter(None, inherited)])
+    return {**to_variables(requests), "PYTHONPATH": os.pathsep.join(path)}
+
+
+def for_transactions(transactions: Sequence[Transaction]) -> dict[str, str]:
+    if not transactions:
+        return {}
+    stranded: list[str] = []
+    requests = [_request(transaction, stranded) for transaction in transactions]
+    if stranded:
+        warn(
+            f"workers will not get: {', '.join(dict.fromkeys(stranded))}. Only plain data and what "
+            "an importable module defines at its top level can travel. Move them there, or set "
+            "them up in each worker."
+        )
+    installed = tuple(
+        os.path.join(p, "") for p in (sys.prefix, sys.base_prefix, site.USER_BASE) if p
+    )
+    own = (os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed))
+    return {**for_requests(requests), SEARCH: os.pathsep.join(own)}
+
+
+def _request(transaction: Transaction, stranded: list[str]) -> Request:
+    selection = transaction._selection
+    patches, registered = [], []
+    for decision in transaction._decisions:
+        patch = decision.patch
+        portable = _portable(patch) if patch.file is None else patch
+        if portable is None or patch.file == "registry.compat" or not can_travel(portable):
+            stranded.append(f"patch {patch.id!r} ({patch.where})")
+        elif patch.file is None:
+            registered.append(portable)
+        else:
+            patches.append(portable)
+    disabled = {d.patch.id: d.detail for d in transaction._decisions if d.state == "disabled"}
+    needed = {name for patch in (*patches, *registered) for name in option_names(patch)}
+    options = {}
+    for name in sorted(needed):
+        value = transaction._options.get(name)
+        value = value.value if isinstance(value, Enum) else value
+        if can_travel(value):
+            options[name] = value
+        elif value is not UNSET:
+            stranded.append(f"option {name!r}")
+    selection = selection._replace(patches=tuple(patches), disabled=disabled)
+    return Request(selection, options, tuple(registered), transaction._strict)
+
+
+def _portable(patch: Patch) -> Patch | None:
+    """A registered patch, with its replacement named instead of held."""
+    (target,) = patch.targets
+    source: Any = target.source
+    if target.reference or not callable(source):
+        return patch
+    name = name_of(source)
+    return patch._replace(targets=(target._replace(source=name),)) if name else None

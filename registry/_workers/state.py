@@ -1,0 +1,82 @@
+"""Validated requests as environment variables, so that a worker reads no manifest."""
+
+import json
+import zlib
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from registry._errors import PatchError
+from registry._model import Patch, Target
+from registry._plan.select import Selection
+
+VARIABLE = "PATCH_REGISTRY_STATE"
+FORMAT = "1"
+_CHUNK = 100_000  # Linux refuses a variable of over 128 KiB
+
+
+class Request(NamedTuple):
+    """One `apply`, up to the point where it depends on the machine."""
+
+    selection: Selection
+    options: Mapping[str, Any]
+    registered: tuple[Patch, ...] = ()
+    strict: bool = False
+
+
+_RECORDS = {cls.__name__: cls for cls in (Request, Selection, Patch, Target)}
+
+
+def to_variables(requests: Sequence[Request]) -> dict[str, str]:
+    packed = zlib.compress(json.dumps(_encode(list(requests))).encode())
+    text = b2a_base64(packed, newline=False).decode()
+    first, *rest = (text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK))
+    more = {f"{VARIABLE}_{number}": chunk for number, chunk in enumerate(rest, 1)}
+    return {VARIABLE: f"{FORMAT}.{len(rest)}.{first}", **more}
+
+
+def from_variables(variables: Mapping[str, str]) -> list[Request]:
+    if not variables.get(VARIABLE):
+        return []
+    try:
+        version, more, first = variables[VARIABLE].split(".")
+        if version != FORMAT:
+            raise ValueError(version)
+        rest = (variables[f"{VARIABLE}_{number + 1}"] for number in range(int(more)))
+        text = zlib.decompress(a2b_base64(first + "".join(rest)))
+        requests: list[Request] = json.loads(text, object_hook=_decode)
+    except (ValueError, KeyError, TypeError, zlib.error) as error:
+        raise PatchError(
+            f"{VARIABLE} is damaged, or comes from another release of patch-registry. Pass on all "
+            "variables of worker_env() unchanged, and install one release on every host."
+        ) from error
+    return requests
+
+
+def can_travel(value: Any) -> bool:
+    try:
+        _encode(value)
+    except (TypeError, RecursionError):
+        return False
+    return True
+
+
+def _encode(value: Any) -> Any:
+    """JSON that keeps tuples apart from lists, and keys that are not text."""
+    kind = type(value)
+    if kind in (str, int, float, bool, type(None)):
+        return value
+    if kind is list:
+        return [_encode(item) for item in value]
+    if kind is dict:
+        return {"dict": [[_encode(key), _encode(item)] for key, item in value.items()]}
+    if kind is tuple or kind in _RECORDS.values():
+        return {kind.__name__: [_encode(item) for item in value]}
+    raise TypeError(kind)
+
+
+def _decode(tagged: dict[str, Any]) -> Any:
+    ((kind, items),) = tagged.items()
+    if kind in _RECORDS:
+        return _RECORDS[kind](*items)
+    return dict(items) if kind == "dict" else tuple(items)

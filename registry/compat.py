@@ -1,0 +1,220 @@
+"""MindSpeed's patch managers, on this engine.
+
+Change the import, and `registry.status()` and `registry.revert()` cover the patches. A round of
+`apply_patches()` that fails leaves those of the round before.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NoReturn
+
+from registry import _model
+from registry._errors import ConflictError, ManifestError, PatchError, ReplacementError
+from registry._plan.select import Selection
+from registry._registration import Dummy, call_site
+from registry._registry import default
+from registry._report import Report
+from registry._transaction import Transaction
+
+__all__ = [
+    "MegatronAdaptation",
+    "MindSpeedPatchesManager",
+    "MindSporeAdaptation",
+    "Patch",
+    "dummy",
+    "is_megatron_training_available",
+]
+
+
+class Patch:
+    """What is registered on one name: at most one replacement, and wrappers in order."""
+
+    def __init__(self, orig_func_name: str, new_func: Any, create_dummy: bool) -> None:
+        self._where = call_site()
+        if not (isinstance(orig_func_name, str) and _model.is_dotted(orig_func_name)):
+            raise ManifestError(f"{self._where}: {orig_func_name!r} is not a dotted name.")
+        self._path = orig_func_name
+        self.create_dummy = create_dummy
+        self.patch_func: Any = None
+        self.wrappers: list[Callable[[Any], Any]] = []
+        self.set_patch_func(new_func)
+
+    def set_patch_func(self, new_func: Any, force_patch: bool = False) -> None:
+        if str(getattr(new_func, "__name__", "")).endswith(("wrapper", "decorator")):
+            if new_func not in self.wrappers:
+                self.wrappers.append(new_func)
+        elif self.patch_func is None or force_patch:
+            self.patch_func = Dummy(self._path) if new_func is None else new_func
+            self._where = call_site()
+        else:
+            raise ConflictError(
+                f"{call_site()}: a replacement of {self._path} exists already, from {self._where}. "
+                "Pass force_patch=True to override it."
+            )
+
+    def remove_wrappers(self, wrapper_names: str | Iterable[str] | None = None) -> None:
+        """Drop the wrappers of these names, or all. It takes effect at the next apply."""
+        names = [wrapper_names] if isinstance(wrapper_names, str) else wrapper_names
+        self.wrappers = [w for w in self.wrappers if names is not None and w.__name__ not in names]
+
+    def apply_patch(self) -> None:
+        """Apply this name alone."""
+        _switch({**_applied(), self._path: self._declare()})
+
+    def remove_patch(self) -> None:
+        """Revert this name alone, and drop its replacement."""
+        _switch({**_applied(), self._path: None})
+        self.patch_func = None
+
+    def _declare(self) -> _model.Patch | None:
+        # Its conventions: a missing global is created, same-named aliases follow in every module,
+        # of two spellings of one object the later wins, and a member stays where it was bound.
+        common = _model.Target(
+            self._path, "replace", self.patch_func, bool(self.create_dummy) or "global"
+        )._replace(force=True, aliases=(), pinned=True, where=self._where)
+        targets = [common._replace(action="wrap", source=wrapper) for wrapper in self.wrappers]
+        if "." not in self._path:
+            wanted = self.create_dummy and self.patch_func is not None
+            targets = [common._replace(action="stub", source=None)] if wanted else []
+        elif isinstance(self.patch_func, str):  # a constant, not a name to import
+            targets.insert(0, common._replace(action="value"))
+        elif self.patch_func is not None:
+            targets.insert(0, common)
+        if not targets:
+            return None
+        return _model.Patch(self._path, tuple(targets), file=__name__, where=self._where)
+
+
+class MindSpeedPatchesManager:
+    """A function whose name ends in `wrapper` or `decorator` wraps. Any other replaces."""
+
+    patches_info: ClassVar[dict[str, Patch]] = {}
+
+    @staticmethod
+    def register_patch(
+        orig_func_name: str,
+        new_func: Any = None,
+        force_patch: bool = False,
+        create_dummy: bool = False,
+    ) -> None:
+        """Register for the next `apply_patches()`. With no function: a dummy that raises."""
+        patches = MindSpeedPatchesManager.patches_info
+        if orig_func_name in patches:
+            patches[orig_func_name].set_patch_func(new_func, force_patch)
+            patches[orig_func_name].create_dummy |= bool(create_dummy)
+        else:
+            patches[orig_func_name] = Patch(orig_func_name, new_func, bool(create_dummy))
+
+    @staticmethod
+    def apply_patches() -> None:
+        """Import every registered target and patch it: all of them, or none."""
+        before, declared = default._ledger.open, _applied()
+        owners: set[str] = set()
+        try:
+            for name, patch in list(MindSpeedPatchesManager.patches_info.items()):
+                *owner, last = name.split(".")
+                if last in owners:  # the engine would replace this class before those members
+                    _switch(declared)
+                    owners.clear()
+                if name not in declared:
+                    owners.update(owner)
+                declared[name] = patch._declare()
+            _switch(declared)
+        except BaseException:
+            default._ledger.restore(before)
+            raise
+
+    @staticmethod
+    def remove_patches() -> None:
+        """Revert everything that was applied, and forget what was registered."""
+        if transaction := _transaction():
+            transaction.revert()
+        MindSpeedPatchesManager.patches_info.clear()
+
+    @staticmethod
+    def remove_wrappers(
+        orig_func_name: str,
+        wrapper_names: str | Iterable[str] | None = None,
+        remove_check: bool = True,
+        *,
+        wrappers_name: str | Iterable[str] | None = None,
+    ) -> None:
+        """Drop wrappers by name. MindSpeed spells the second argument both ways."""
+        patch = MindSpeedPatchesManager.patches_info.get(orig_func_name)
+        if patch is None:
+            raise ValueError(f"nothing is registered on {orig_func_name}.")
+        names = wrappers_name if wrapper_names is None else wrapper_names
+        count = len(patch.wrappers)
+        patch.remove_wrappers(names)
+        if remove_check and len(patch.wrappers) == count:
+            raise PatchError(f"{orig_func_name} has no wrapper {names!r} to remove.")
+
+    @staticmethod
+    def status() -> Report:
+        """The state of what has been applied through these classes."""
+        transaction = _transaction()
+        return transaction.report if transaction else Report([])
+
+
+class MindSporeAdaptation(MindSpeedPatchesManager):
+    """The same registrations, forced by default."""
+
+    @staticmethod
+    def register_patch(
+        orig_func_name: str,
+        new_func: Any = None,
+        force_patch: bool = True,
+        create_dummy: bool = False,
+        check_patch: bool = False,
+    ) -> None:
+        """With `check_patch`, each call of the function prints its name."""
+        if check_patch and new_func is not None:
+            new_func = MindSporeAdaptation.wrap_print_new_func(new_func)
+        MindSpeedPatchesManager.register_patch(orig_func_name, new_func, force_patch, create_dummy)
+
+    @staticmethod
+    def wrap_print_new_func(new_func: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(new_func)
+        def announced(*args: Any, **kwargs: Any) -> Any:
+            print(f"Stepping into MindSpore patch: {new_func.__name__}")
+            return new_func(*args, **kwargs)
+
+        return announced
+
+
+class MegatronAdaptation(MindSpeedPatchesManager):
+    """The same registrations, under MindSpeed-LLM's names."""
+
+    register = staticmethod(MindSpeedPatchesManager.register_patch)
+    apply = staticmethod(MindSpeedPatchesManager.apply_patches)
+
+
+def dummy(*args: object, **kwargs: object) -> NoReturn:
+    """What a manifest names where MindSpeed's code passes no function."""
+    raise ReplacementError("this function is a dummy that a patch created: it cannot be called.")
+
+
+@functools.cache
+def is_megatron_training_available() -> bool:
+    """MindSpeed imports this beside its manager: megatron-core alone has no `training`."""
+    try:
+        importlib.import_module("megatron.training")
+    except ModuleNotFoundError:
+        return False
+    return True
+
+
+def _transaction() -> Transaction | None:
+    return next((t for t in default._ledger.open if t._selection.file == __name__), None)
+
+
+def _applied() -> dict[str, _model.Patch | None]:
+    transaction = _transaction()
+    return {patch.id: patch for patch in transaction._selection.patches} if transaction else {}
+
+
+def _switch(patches: dict[str, _model.Patch | None]) -> None:
+    """All rounds are one transaction, which each round replaces. What is unchanged stays bound."""
+    selection = Selection(__name__, patches=tuple(filter(None, patches.values())))
+    default._begin(selection, None, (), lazy=False, rebind=False)

@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+from registry._cli.common import parse_options
+from registry._manifest.schema import json_schema
+
+MANIFEST = """
+    profiles: {train: {description: For training., patches: [fix]}}
+    patches:
+      fix:
+        reason: Too slow [sic].
+        when: {options: {size: {gt: 1}}}
+        targets: {up.mod.f: fixes.new}
+"""
+
+
+def test_init_writes_a_manifest_that_plans_and_never_overwrites(project):
+    assert project.cli("init").returncode == 0
+    text = (project.root / "patches.yaml").read_text()
+    schema = text.splitlines()[0].removeprefix("# yaml-language-server: $schema=")
+    assert json.loads((project.root / schema).read_text()) == json_schema()
+    assert "disabled  example" in project.cli("plan").stdout
+    project.write("patches.yaml", "mine")
+    assert project.cli("init").returncode == 2
+    assert (project.root / "patches.yaml").read_text() == "mine"
+
+
+def test_schema(project):
+    assert json.loads(project.cli("schema").stdout) == json_schema()
+
+
+def test_plan(project):
+    project.manifest(MANIFEST)
+    target = {"target": "up.mod.f", "state": "pending"}
+    patch = {"id": "fix", "state": "pending", "detail": "option size is 2", "targets": [target]}
+    result = project.cli("plan", "-p", "train", "-o", "size=2", "--json")
+    assert json.loads(result.stdout) == {"patches": [patch]}
+    assert "For training." in project.cli("plan").stderr
+
+
+def test_explain(project):
+    project.manifest(MANIFEST)
+    text = project.cli("explain", "fix", "-o", "size=1").stdout
+    for part in ("Too slow [sic].", "state: skipped", "patches.yaml:4", "- train", "fixes.new"):
+        assert part in text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["explain", "fxi"], "Did you mean 'fix'"),
+        (["plan", "-p", "train"], "needs the option 'size'"),
+        (["plan", "-o", "size"], "KEY=VALUE"),
+        (["plan", "-m", "."], "cannot read it"),
+        (["run", "-p", "train", "--", "no-such-command"], "no such command"),
+        (["run", "--", "true"], "no patches are selected"),
+        (["migrate", "absent"], "no such file"),
+    ],
+)
+def test_mistakes_exit_2_without_a_traceback(project, arguments, message):
+    project.manifest(MANIFEST)
+    result = project.cli(*arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_option_values():
+    pairs = ["n=2", "x=1e-5", "b=false", "l=[a, 1]", "t=a: b #c", "e=", "u=a=b"]
+    expected = {"n": 2, "x": 1e-5, "b": False, "l": ["a", 1], "t": "a: b #c", "e": "", "u": "a=b"}
+    assert parse_options(pairs) == expected

@@ -1,0 +1,112 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+import registry
+from registry._workers.fingerprint import describe_process
+from registry._workers.ranks import explain
+from tests.support.launch import HOST, free_port
+
+RANK = """
+    import datetime, json, os, pathlib, registry, torch.distributed as dist
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=120))
+    rank, seen, collectives = dist.get_rank(), {}, []
+    for name in ("all_reduce", "all_gather_object"):
+        def counted(*args, name=name, real=getattr(dist, name)):
+            collectives.append(name)
+            return real(*args)
+        setattr(dist, name, counted)
+
+    def verify(case):
+        collectives.clear()
+        try:
+            registry.verify_ranks()
+            seen[case] = list(collectives)
+        except registry.RankMismatchError as error:
+            seen[case] = str(error)
+
+    verify("manifests")
+    registry.revert()
+    registry.apply("train", manifest="conf/patches.yaml", options={"rank": rank})
+    if rank:
+        import up
+    verify("imports")
+    registry.apply("train", manifest="conf/patches.yaml", options={"tag": rank})
+    verify("options")
+    registry.apply("train", manifest="conf/patches.yaml")
+    os.environ["PATCH_REGISTRY_VERSIONS"] = f"up=1.{rank}"
+    verify("versions")
+    pathlib.Path(f"rank{rank}.json").write_text(json.dumps(seen))
+    dist.destroy_process_group()
+"""
+
+
+def test_two_agents_with_different_manifests(job):
+    pytest.importorskip("torch")
+    job.modules(rank=RANK)
+    job.manifest("include: patches.yaml\npatches: {fix: {enabled: false}}", "conf/other.yaml")
+    port = free_port()
+    agents = [
+        subprocess.Popen(
+            [
+                *(sys.executable, "-m", "registry", "run", "-m", manifest, "-p", "train", "--"),
+                *(sys.executable, "-m", "torch.distributed.run", "--nnodes=2"),
+                *(f"--node-rank={node}", f"--master-addr={HOST}", f"--master-port={port}"),
+                "rank.py",
+            ],
+            env={**os.environ, "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]},
+        )
+        for node, manifest in enumerate(["conf/patches.yaml", "conf/other.yaml"])
+    ]
+    try:
+        assert [agent.wait(180) for agent in agents] == [0, 0]
+    finally:
+        for agent in agents:
+            agent.terminate()
+    first, second = (json.loads((job.root / f"rank{n}.json").read_text()) for n in (0, 1))
+    heading = "the ranks are not patched alike:\n  "
+    assert first == second
+    assert first == {
+        "manifests": heading + "patch 'fix': selected on rank 0; absent on rank 1",
+        "imports": ["all_reduce"],
+        "options": heading + "patch 'fix', option tag: 0 on rank 0; 1 on rank 1",
+        "versions": heading + "package up: 1.0 on rank 0; 1.1 on rank 1",
+    }
+
+
+def test_replacement_source_counts_but_not_its_line_endings(job):
+    transaction = registry.apply("train", manifest="conf/patches.yaml")
+    before, file = describe_process([transaction]), job.root / "conf/fixes.py"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    assert describe_process([transaction]) == before
+    file.write_text(file.read_text().replace("original()", "original()[0]"))
+    assert "target up.f: wrap fixes.tagged" in explain(
+        {0: before, 1: describe_process([transaction])}
+    )
+
+
+def test_code_of_a_lambda_counts(job):
+    def facts(function):
+        private = registry.Registry()
+        private.register_patch("up.f", function)
+        with private.apply() as transaction:
+            return describe_process([transaction])
+
+    assert facts(lambda: 1) == facts(lambda: 1) != facts(lambda: 2)
+
+
+def test_many_ranks_are_named_as_ranges():
+    by_rank = {rank: {"package torch": "2.6" if rank == 5 else "2.7"} for rank in range(8)}
+    assert explain(by_rank).endswith("2.7 on ranks 0-4, 6-7; 2.6 on rank 5")
+
+
+def test_needs_a_process_group_only_in_a_job(job, monkeypatch):
+    pytest.importorskip("torch")
+    registry.verify_ranks()
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(registry.PatchError, match="init_process_group"):
+        registry.verify_ranks()
