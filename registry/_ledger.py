@@ -1,5 +1,6 @@
 """The transactions of one registry, and the patches that they keep in effect between them."""
 
+import os
 from collections.abc import Callable, Sequence
 from itertools import count
 
@@ -63,7 +64,7 @@ class Ledger:
             self.failed = tuple(old for old in self.failed if old is not new)
             raise
         finally:
-            self._release([new, *switched])
+            self._release([result, new, *switched])
         self.failed = tuple(old for old in self.failed if not old._is_same_request(new))
         return result
 
@@ -112,9 +113,13 @@ class Ledger:
         return [self.active[key] for key in map(_identity, chosen) if key in self.active]
 
     def _release(self, transactions: Sequence[Transaction]) -> None:
-        for transaction in transactions:
-            if transaction not in self.open:
-                binder.hook.release(transaction)
+        """Leave the import hook held by the open transactions alone."""
+        with binder.lock:
+            for transaction in transactions:
+                if transaction in self.open:
+                    binder.hook.hold(transaction, transaction._beside)
+                else:
+                    binder.hook.release(transaction)
 
     def _commit(
         self,
@@ -183,3 +188,13 @@ def _same(one: object, other: object) -> bool:
         return one is other or bool(one == other)
     except (ValueError, RuntimeError):  # a registered tensor or array
         return False
+
+
+def _forget_unfinished() -> None:
+    """After a fork: the threads that were in the middle of an apply or a revert are gone."""
+    for transaction in binder.hook.holders():
+        transaction._ledger._release([transaction])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_unfinished)

@@ -27,6 +27,8 @@ from registry._report import Report
 from registry._status import uniform
 from registry._transaction import Transaction
 
+MAX_LOGGED_PATCHES = 30
+
 
 class Registry:
     """A set of registrations and transactions. The module's functions belong to a default one."""
@@ -180,8 +182,14 @@ class Registry:
             raise
         transaction = self._ledger.begin(transaction, lazy=lazy, rebind=rebind)
         if logger.isEnabledFor(logging.INFO) and is_first_rank():
-            logger.info("%s\n%s", ", ".join(selection.profiles) or "patches", transaction.report)
+            _log_summary(selection, transaction.report)
         return transaction
 
 
-default = Registry()
+def _log_summary(selection: Selection, report: Report) -> None:
+    shown = report.patches if len(report.patches) <= MAX_LOGGED_PATCHES else []
+    lines = "".join(f"\n  {patch}" for patch in shown)
+    logger.info("%s: %s%s", ", ".join(selection.profiles) or "patches", report.summary(), lines)
+
+
+default: Registry = Registry()

@@ -17,6 +17,9 @@ class PatchReport(NamedTuple):
     detail: str
     targets: tuple[TargetReport, ...]
 
+    def __str__(self) -> str:
+        return f"{self.state:<10}{self.id}: {self.detail}".removesuffix(": ")
+
 
 class Report:
     """The state of each patch, in the order of binding. `report["id"]` is one patch's."""
@@ -43,7 +46,7 @@ class Report:
     def __str__(self) -> str:
         lines = []
         for patch in self.patches:
-            lines.append(f"{patch.state:<10}{patch.id}{': ' if patch.detail else ''}{patch.detail}")
+            lines.append(str(patch))
             if patch.state not in ("skipped", "disabled"):
                 lines += (f"{'':<12}{t.state:<10}{t.target}" for t in patch.targets)
         return "\n".join([*lines, self.summary()])

@@ -6,6 +6,7 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from registry._binding.aliases import defining_module
 from registry._binding.journal import ABSENT, is_plain
 from registry._binding.kinds import unwrap
 from registry._binding.records import Binding
@@ -46,25 +47,19 @@ def leftovers(bindings: list[Binding]) -> list[tuple[str, str, str]]:
 def _inside(
     value: Any, where: str, module: str, seen: set[int], depth: int
 ) -> Iterator[tuple[str, Any]]:
-    """What an object holds, a few levels down. Functions and classes count where they are defined."""
-    if id(value) in seen or not depth:
+    """What an object holds, a few levels down."""
+    if id(value) in seen or not depth or (depth == MAX_DEPTH and _is_imported(value, module)):
         return
-    kind = type(value)
-    if (kind is FunctionType or issubclass(kind, type)) and depth == MAX_DEPTH:
-        if (
-            value.__module__ != module
-            and value.__module__ in sys.modules
-            and not _is_closure(value)
-        ):
-            return
     seen.add(id(value))
     for label, part in _parts(value, where):
         yield label, part
         yield from _inside(part, label, module, seen, depth - 1)
 
 
-def _is_closure(value: Any) -> bool:
-    return type(value) is FunctionType and "<locals>" in value.__qualname__
+def _is_imported(value: Any, module: str) -> bool:
+    """Such a function or class is looked into where it is defined, and named after that place."""
+    is_definition = type(value) is FunctionType or issubclass(type(value), type)
+    return is_definition and defining_module(value) not in (None, module)
 
 
 def _parts(value: Any, where: str) -> list[tuple[str, Any]]:

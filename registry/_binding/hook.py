@@ -36,6 +36,7 @@ class ImportHook:
         self._holders: dict[object, Mapping[str, str]] = {}
         self._searching: set[tuple[int, str]] = set()
         self._running: set[str] = set()  # modules whose end we will hear of through their loader
+        self._own_list: list[Any] = []  # the interpreter's, while ours stands in for it
         self.lock = threading.RLock()
 
     def hold(self, holder: object, beside: Mapping[str, str]) -> None:
@@ -49,12 +50,20 @@ class ImportHook:
             self._holders.pop(holder, None)
             self._position()
 
+    def holders(self) -> list[Any]:
+        return list(self._holders)
+
     def _position(self) -> None:
-        # A new list: taking a finder out of the old one makes an import in another thread skip one.
-        others = [finder for finder in sys.meta_path if finder is not self]
-        wanted = [self, *others] if self._holders else others
-        if wanted != sys.meta_path:
-            sys.meta_path = wanted
+        """Swap lists: taking a finder out of one makes an import in another thread skip the next."""
+        current = sys.meta_path
+        others = [finder for finder in current if finder is not self]
+        if self._holders and current[:1] != [self]:
+            if len(others) == len(current):
+                self._own_list = current
+            sys.meta_path = [self, *others]
+        elif not self._holders and len(others) < len(current):
+            self._own_list[:] = others
+            sys.meta_path = self._own_list
 
     def find_beside(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         """A module that a manifest names and has beside it."""

@@ -8,7 +8,7 @@ from registry._binding import aliases
 from registry._binding.aliases import Holder, Holders
 from registry._binding.journal import ABSENT, Attribute, Journal, Key, Place, is_plain, same
 from registry._binding.layers import Composer
-from registry._binding.records import Binding, Held, Records, Slot, Step
+from registry._binding.records import Binding, Held, Records, Slot, Step, copied_as
 from registry._binding.sources import homes
 from registry._errors import TargetError, describe
 from registry._modules import is_module, namespace, package_of
@@ -80,7 +80,7 @@ class Rebinder:
         # What a wrapper made has no other way in. A replacement can be imported for itself.
         is_named = slot.bystanders or all(layer.target.action != "wrap" for layer in slot.steps)
         if is_named:
-            for module, name in self._origins_of(names).get(place.name, ()):
+            for module, name in reversed(self._origins_of(names).get(place.name, ())):
                 if namespace(module).get(name) is slot.value:
                     return self.is_copy(slot, Attribute(module, name), (*seen, place.key))
         listed = _names(slot.steps)
@@ -100,8 +100,8 @@ class Rebinder:
         return self._origins[id(names)]
 
     def _copies(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
-        if slot.base is ABSENT and not steps:
-            return []  # there is no original to give them
+        if slot.base is ABSENT and (not steps or result_of(steps) is slot.value):
+            return []
         if slot.value is slot.base or is_plain(slot.value) or not spreads(slot.place):
             return []
         everywhere = _reach(slot.steps, steps) == "all"
@@ -138,7 +138,7 @@ class Rebinder:
             parent, _, child = slot.place.name.rpartition(".")
             if parent in sys.modules:
                 link = Attribute(sys.modules[parent], child)
-                if link.read() in (ABSENT, slot.base, slot.value):
+                if any(link.read() is known for known in (ABSENT, slot.base, slot.value)):
                     spelled[link.key] = link
         # A replacement's own module keeps the original, so that it can call it.
         own = () if _names(steps) else _homes(slot, steps)
@@ -146,7 +146,11 @@ class Rebinder:
 
         claims = dict(slot.held)
         for holder in copies:
-            claims[holder.place.key] = Held(holder.place, slot.base, slot.value)
+            # A name that a patch created has no original, and its importers keep what they got.
+            before = slot.value if slot.base is ABSENT else slot.base
+            claims[holder.place.key] = Held(holder.place, before, slot.value)
+            for named in (layer for layer in slot.steps if layer.alias_names):
+                copied_as.setdefault(named.target.path, set()).add(holder.place.name)
         followers = self._followers(slot, steps, holders) if steps else ()
         newcomers = [h.place for h in followers if h.place.key not in by_place]
         for place in (*spelled.values(), *newcomers) if steps else ():

@@ -16,6 +16,10 @@ from registry._plan.options import Options
 
 E = TypeVar("E", bound=PatchError)
 
+# By target, the other names under which it was imported while patched. A revert takes the patch
+# from them, so the next apply has to give it back, even where `aliases` does not list them.
+copied_as: dict[str, set[str]] = {}
+
 
 class Activation:
     """A patch in effect."""
@@ -71,7 +75,9 @@ class Binding:
     def alias_names(self) -> tuple[str, ...]:
         """The only names that follow it, if its `aliases` is a list."""
         listed = self.target.aliases
-        return (self.names[-1], *listed) if isinstance(listed, tuple) else ()
+        if not isinstance(listed, tuple):
+            return ()
+        return self.names[-1], *listed, *copied_as.get(self.target.path, ())
 
     @property
     def label(self) -> str:

@@ -53,7 +53,8 @@ class _Merger:
         self._complete &= not any(path[0] == "include" for path in broken)
         if real != BUILTIN_MANIFEST:
             self.folders += (os.path.dirname(real), os.path.realpath(os.path.dirname(file)))
-        self._signatures = locked_signatures(real) | self._signatures
+            # The bundled lock is of one release, and its patches fit every one in their ranges.
+            self._signatures = locked_signatures(real) | self._signatures
         outside = set(self.profiles)
         for index, included in enumerate(model.include):
             self._include(document, index, included, (*including, real))

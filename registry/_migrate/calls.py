@@ -227,6 +227,7 @@ class Finder:
             raise Untranslatable(
                 f"{path} is a bare module: `create: true` on a name in it makes it"
             )
+        target: dict[str, Any]
         if source:
             by_name = not is_native and source.endswith(("wrapper", "decorator"))
             target = {"wrap" if by_name or constant("wrap") else "replace": source}

@@ -36,7 +36,7 @@ def migrate(path: Path) -> Migration:
     root = _import_root(path.resolve())
     defaults: dict[str, Any] = {}
     found: list[tuple[Path, Call]] = []
-    untranslated = []
+    untranslated: list[Untranslated] = []
     for file in _sources(path):
         source = file.read_bytes()
         if not re.search(rb"register_patch|Adaptation|remove_(wrappers|patches)", source):

@@ -117,7 +117,7 @@ class Judge:
         met, why = self.decide(when)
         if met is None:
             return Verdict(None, why)
-        return Verdict(False, f"{why}, which it excludes") if met else Verdict(True, why)
+        return Verdict(False, f"{why}, which it excludes") if met else Verdict(True, "")
 
     def _test_any(self, choices: list[When]) -> Verdict:
         verdicts = []
@@ -151,4 +151,4 @@ def _all_of(verdicts: list[Verdict]) -> Verdict:
     for outcome in (False, None):
         if reasons := [verdict.why for verdict in verdicts if verdict.met is outcome]:
             return Verdict(outcome, "; ".join(reasons))
-    return Verdict(True, ", ".join(verdict.why for verdict in verdicts if verdict.why))
+    return Verdict(True, ", ".join(filter(None, dict.fromkeys(v.why for v in verdicts))))

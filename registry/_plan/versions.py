@@ -21,7 +21,7 @@ def canonical(name: str) -> str:
 
 def installed(name: str) -> Installed | None:
     """What the override, the metadata or else the import path say of a package."""
-    override = _overrides().get(canonical(name))
+    override = overrides().get(canonical(name))
     if override:
         return None if override == "absent" else Installed(override)
     # The backport of this module puts a finder on sys.meta_path, and planning changes nothing.
@@ -60,15 +60,16 @@ def satisfies(version: str, specifier: str) -> bool:
     return True
 
 
-def _overrides() -> dict[str, str]:
-    overrides = {}
+def overrides() -> dict[str, str]:
+    """The versions that PATCH_REGISTRY_VERSIONS gives, by canonical name."""
+    given = {}
     for entry in os.environ.get("PATCH_REGISTRY_VERSIONS", "").split(","):
         match = re.fullmatch(r"\s*([\w.-]+)\s*==?\s*(\d[\w.+!-]*|absent)\s*", entry)
         if match:
-            overrides[canonical(match[1])] = match[2]
+            given[canonical(match[1])] = match[2]
         elif entry.strip():
             raise ConstraintError(
                 f"PATCH_REGISTRY_VERSIONS has {entry.strip()!r}. "
                 "Write it as megatron-core=0.15.3,torch=2.7.1."
             )
-    return overrides
+    return given

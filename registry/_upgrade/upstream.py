@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from registry._bundle import BUILTIN_MANIFEST
 from registry._errors import LockError
 from registry._model import Manifest, Patch, Target, split_path
-from registry._plan.versions import _overrides
+from registry._plan.versions import overrides
 from registry._source.definition import Definition, define
 from registry._source.finder import Finder
 from registry._source.homes import Homes
@@ -112,7 +112,7 @@ class Upstream:
                 version = self._folder_versions[name]
             else:
                 found = _installed(name)
-                version = _overrides().get(name) or (found.version if found else None)
+                version = overrides().get(name) or (found.version if found else None)
             self._versions[name] = ranges.comparable(version)
         return self._versions[name]
 
@@ -141,7 +141,7 @@ class Upstream:
         name = (owner and name_of(owner)) or guess
         if given and owner:
             return Origin(name, owner.version)
-        version = _overrides().get(name) or (owner.version if owner else self._says(module))
+        version = overrides().get(name) or (owner.version if owner else self._says(module))
         return Origin(name, version, guessed=owner is None)
 
     def _given_owner(self, module: Module, guess: str) -> Distribution | None:

@@ -131,7 +131,7 @@ def test_options_from_objects(decide, options):
 
 
 def test_option_that_nobody_gave(decide):
-    with pytest.raises(registry.ConstraintError, match="option 'size'. Did you mean 'sise'"):
+    with pytest.raises(registry.ConstraintError, match=r"option 'size'\. Did you mean 'sise'"):
         decide("{options: {size: 2}}", options={"sise": 2})
 
 

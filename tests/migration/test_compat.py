@@ -115,3 +115,22 @@ def test_member_of_a_class_that_is_replaced_afterwards_stays_on_the_old_class(mo
     manager.register_patch("up.mod.C", Better)
     manager.apply_patches()
     assert mod.C().m() == "better(new)"
+
+
+def test_repatch_reaches_what_was_imported_in_between(lib, fixes):
+    lib.modules(late="import ext\nfrom up.mod import g as decorator")
+
+    def patch():
+        manager.register_patch("ext.op", create_dummy=True)
+        manager.register_patch("up.mod.g", fixes.new)
+        manager.apply_patches()
+
+    patch()
+    import late
+
+    manager.register_patch("ext.other", create_dummy=True)
+    manager.apply_patches()
+    manager.remove_patches()
+    assert late.decorator() == "g"
+    patch()
+    assert (late.decorator(), late.ext) == ("new", sys.modules["ext"])

@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHONS ?= 3.10 3.11 3.12 3.13
+ENGINE_TESTS := tests/engine tests/faults tests/migration tests/upgrade tests/workers
+
+.PHONY: demo test test-all lint bench generated
+
+demo: $(VENV)/.installed
+	$(BIN)/python examples/fsdp2_demo.py
+
+test: $(VENV)/.installed
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+# The tests that need no torch, on each of these Pythons that is present.
+test-all:
+	@set -e; for version in $(PYTHONS); do \
+	  export PYENV_VERSION=$$version; \
+	  if ! python$$version -c '' 2>/dev/null; then echo "No Python $$version"; continue; fi; \
+	  echo "Python $$version"; \
+	  python$$version -m venv .venv-$$version; \
+	  .venv-$$version/bin/pip install -q -e '.[test]'; \
+	  .venv-$$version/bin/pytest -q -n 2 --dist loadfile $(ENGINE_TESTS); \
+	done
+
+lint: $(VENV)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/patch-registry check -m builtin
+
+# TARGETS may name a file of dotted megatron.core names, one on each line.
+bench: $(VENV)/.installed
+	$(BIN)/python benchmarks/speed.py $(TARGETS)
+
+generated: $(VENV)/.installed
+	$(BIN)/patch-registry schema > schemas/patches.schema.json
+	$(BIN)/python docs/catalogue.py
+
+# torch goes first and pinned, or the other packages would choose a build for it.
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q torch==2.13.0
+	$(BIN)/pip install -q -e '.[dev]'
+	touch $@

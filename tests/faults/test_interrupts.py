@@ -1,0 +1,110 @@
+"""A fault at each write of a change, before the write and after it."""
+
+import importlib
+import itertools
+import os
+import sys
+
+import pytest
+
+import registry
+from registry._binding.binder import binder
+from registry._binding.journal import Journal
+
+
+@pytest.fixture
+def rich(project):
+    project.modules(
+        up="from .mod import f, Base",
+        up__mod="""
+            def f(): return "f"
+            class Base:
+                @classmethod
+                def make(cls): return "make"
+            class Child(Base): pass
+            class Old: pass
+            TABLE = {"key": 1}
+        """,
+        up__old="",
+        up_late="def h(): return 'h'",
+        up_fixes="""
+            def new(): return "new"
+            def tagged(original, *, tag): return lambda *args: tag + original(*args)
+            class New:
+                def m(self): return "m"
+        """,
+    )
+    project.manifest("""
+        options: {tag: a}
+        patches:
+          fix:
+            env: {FAULT_FLAG: "1"}
+            targets:
+              up.mod.f: {wrap: up_fixes.tagged}
+              up.mod.Child.make: {wrap: up_fixes.tagged}
+              up.mod.Old: up_fixes.New
+              up.mod.Old.m: {wrap: up_fixes.tagged}
+              up.mod.TABLE[key]: {value: 2}
+              up.absent.op: {replace: up_fixes.new, create: true}
+              up.old: {module: up_fixes}
+              up_late.h: up_fixes.new
+    """)
+    for name in ("up.old", "up_fixes"):
+        importlib.import_module(name)
+    registry.apply().revert()  # loads the engine, so that sys.modules stays as it is
+
+
+def fail_at_each_write(monkeypatch, action, error, after):
+    """Run `action` with a fault at write 0, 1, 2 and so on. Yields after each, until one passes."""
+    write = Journal.write
+    for number in itertools.count():
+        countdown = itertools.count(number, -1)
+
+        def faulty(journal, place, value, countdown=countdown):
+            fails = place.read() is not value and next(countdown) == 0
+            if after or not fails:
+                write(journal, place, value)
+            if fails:
+                raise error("injected")
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Journal, "write", faulty)
+            try:
+                action()
+            except (error, registry.PatchError) as caught:
+                assert "injected" in str(caught)
+            else:
+                assert number > 10
+                return
+        yield
+
+
+FAULTS = pytest.mark.parametrize(("error", "after"), [(OSError, False), (KeyboardInterrupt, True)])
+
+
+@FAULTS
+@pytest.mark.parametrize("step", ["apply", "switch", "revert"])
+def test_failed_change_leaves_everything_as_it_was(rich, snapshot, monkeypatch, step, error, after):
+    pristine = snapshot("up")
+    if step != "apply":
+        registry.apply()
+    before, status = snapshot("up"), registry.status().to_dict()
+    action = registry.revert if step == "revert" else lambda: registry.apply(options={"tag": "b"})
+    for _ in fail_at_each_write(monkeypatch, action, error, after):
+        assert snapshot("up") == before
+        assert registry.status().to_dict() == status
+    assert sys.modules["up"].f() == ("f" if step == "revert" else "bf")
+    registry.revert()
+    assert snapshot("up") == pristine
+    assert not any(vars(binder.records).values())
+
+
+@FAULTS
+def test_fault_at_a_later_import_undoes_the_transaction(rich, snapshot, monkeypatch, error, after):
+    pristine = snapshot("up")
+    registry.apply()
+    for _ in fail_at_each_write(monkeypatch, lambda: __import__("up_late"), error, after):
+        assert snapshot("up") == pristine
+        assert registry.status()["fix"].state == "failed"
+        registry.apply()
+    assert (sys.modules["up_late"].h(), os.environ["FAULT_FLAG"]) == ("new", "1")
