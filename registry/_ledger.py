@@ -158,8 +158,8 @@ class Ledger:
             for identity, activation in self.active.items():
                 if active.get(identity) is not activation:
                     change.remove(activation)
-            change.journal.set(self, "active", active)
-            change.journal.set(self, "open", tuple(transactions))
+            change.journal.set(self, active=active)
+            change.journal.set(self, open=tuple(transactions))
             if applied:
                 change.refuse_conflicts()
 

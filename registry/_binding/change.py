@@ -23,7 +23,6 @@ from registry._binding.locate import (
     Question,
     Waiting,
     explain_absence,
-    inherited,
     is_absent,
 )
 from registry._binding.rebind import Rebinder, Steps, result_of, spreads
@@ -47,25 +46,24 @@ class Change:
         self.fresh: str | None = None  # a module whose first import is just ending
         self.wanted: str | None = None  # a module that an import is asking us for
         self._todo: dict[Binding, None] = {}
+        self._seen: dict[Binding, None] = {}
         self._moving: set[Binding] = set()  # those that leave their old object, if they move
         self._dirty: dict[Slot, None] = {}
         self._unwritten: dict[Slot, Steps] = {}
+        self._unbuilt: set[Slot] = set()  # those whose composing is among the needs
         self._stale: dict[int, Slot] = {}  # objects about to be replaced
 
     def add(self, activation: Activation) -> None:
-        self.journal.set(activation, "live", True)
+        self.journal.set(activation, live=True)
         for binding in activation.bindings:
             self.journal.put(self.records.bindings, binding, None)
             if binding.is_module:
                 self.journal.put(self.records.providers, binding, None)
-            if binding.target.action != "env":
-                names = binding.names if binding.is_module else binding.names[:-1]
-                self._watch(binding, prefixes(names))
             self._todo[binding] = None
 
     def remove(self, activation: Activation) -> None:
         records = self.records
-        self.journal.set(activation, "live", False)
+        self.journal.set(activation, live=False)
         for binding in activation.bindings:
             self._detach(binding)
             self._todo.pop(binding, None)
@@ -75,13 +73,12 @@ class Change:
                 self.journal.put(records.watchers[name], binding, ABSENT)
                 if not records.watchers[name]:
                     self.journal.put(records.watchers, name, ABSENT)
-            self.journal.set(binding, "watched", ())
+            self.journal.set(binding, watched=())
 
     def adjust(self, activation: Activation, options: Options, rank: tuple[int, int]) -> None:
         """Give a patch its options and its place in the order, and restack what that affects."""
         reordered, reconfigured = rank != activation.rank, options is not activation.options
-        self.journal.set(activation, "options", options)
-        self.journal.set(activation, "rank", rank)
+        self.journal.set(activation, options=options, rank=rank)
         for binding in activation.bindings if reordered or reconfigured else ():
             for slot in binding.slots:
                 if len(slot.layers) > 1 or (reconfigured and binding.target.action == "wrap"):
@@ -94,7 +91,7 @@ class Change:
     def refuse_conflicts(self) -> None:
         """Two replacements under one spelling conflict, whether or not it is imported yet."""
         last: dict[tuple[bool, str], Binding] = {}
-        for binding in sorted(self.records.bindings, key=lambda binding: binding.order):
+        for binding in sorted(self.records.bindings, key=_order):
             target = binding.target
             if target.action in ("wrap", "stub") or target.optional:
                 continue
@@ -111,8 +108,9 @@ class Change:
             self._settle_attributes()
             if self.needs:
                 return
-            if not self._todo:
-                self._flush(list(self._unwritten))
+            self._flush(list(self._unwritten))
+        for binding in self._seen:
+            self._watch(binding)
 
     def _settle_modules(self) -> None:
         """Whole modules come first and outermost first, as every other path leads through them."""
@@ -140,18 +138,12 @@ class Change:
         for depth in sorted(waves):
             for binding, location in waves[depth]:
                 route = location.route if isinstance(location, Found | Missing) else ()
-                in_the_way = [self._stale[step] for step in route if step in self._stale]
-                if not in_the_way:
+                if self._stale.keys().isdisjoint(route):
                     self._take(binding, location)
-                elif not self.needs:
+                else:  # for after the writes
                     self._todo[binding] = None
-            for slot in list(self._dirty):
+            for slot in sorted(self._dirty, key=lambda slot: _heritage(slot.place)):
                 self._compose(slot)
-        if self._todo and not self.needs:
-            # Members can be written with no sweep, which keeps the batch to a single one.
-            members = [slot for slot in self._unwritten if not spreads(slot.place)]
-            functions = all(_is_leaf(slot) for slot in self._unwritten if spreads(slot.place))
-            self._flush(members if members and functions else list(self._unwritten))
 
     def _locate(self, binding: Binding) -> Location:
         self.composer.current = binding
@@ -191,6 +183,7 @@ class Change:
 
     def _take(self, binding: Binding, location: Location | None) -> None:
         """Act on where a target turned out to be."""
+        self._seen[binding] = None
         if not binding.activation.live or location is None:
             return
         self.composer.current = binding
@@ -204,7 +197,7 @@ class Change:
         elif isinstance(location, Waiting):
             if binding in self._moving:
                 self._detach(binding)
-            self._wait(binding, location.module)
+            self.journal.set(binding, module=location.module)
             self.awaited.add(location.module)
         elif isinstance(location, Found) and self._may_bind(binding, location):
             self._attach(binding, location)
@@ -226,20 +219,22 @@ class Change:
         if not binding.target.optional:
             raise binding.error(TargetError, absence)
         self.remove(binding.activation)
-        self.journal.set(binding.activation, "skipped", absence)
+        self.journal.set(binding.activation, skipped=absence)
 
-    def _wait(self, binding: Binding, module: str) -> None:
-        self.journal.set(binding, "module", module)
-        if module and module not in binding.watched:
-            self._watch(binding, [module])
-
-    def _watch(self, binding: Binding, names: list[str]) -> None:
+    def _watch(self, binding: Binding) -> None:
+        """Hear of each module on its path, and of the one that the path led to."""
+        if not binding.activation.live or binding.target.action == "env":
+            return
+        path = binding.names if binding.is_module else binding.names[:-1]
+        names = tuple(
+            dict.fromkeys(filter(None, (*(binding.watched or prefixes(path)), binding.module)))
+        )
         watchers = self.records.watchers
-        for name in names:
+        for name in names[len(binding.watched) :]:
             if name not in watchers:
                 self.journal.put(watchers, name, {})
             self.journal.put(watchers[name], binding, None)
-        self.journal.set(binding, "watched", (*binding.watched, *names))
+        self.journal.set(binding, watched=names)
 
     def _note_blocker(self, binding: Binding) -> None:
         if binding.blocker:
@@ -255,14 +250,14 @@ class Change:
             slot = Slot(place, found.value, found.module)
         if binding in self._moving and slot not in binding.slots:
             self._detach(binding)
-        journal.set(slot, "layers", {**slot.layers, binding: place})
+        journal.set(slot, layers={**slot.layers, binding: place})
         journal.put(self.records.by_place, place.key, slot)
-        journal.set(binding, "slots", (*(s for s in binding.slots if s is not slot), slot))
-        journal.set(binding, "route", found.route)
-        self._wait(binding, found.module)
+        older = [other for other in binding.slots if other is not slot]
+        journal.set(binding, slots=(*older, slot), route=found.route, module=found.module)
         if found.module and is_loading(found.module):
             self.awaited.add(found.module)  # it may yet redefine the target
-        self.rebinder.index(slot)
+        if spreads(place):
+            self.rebinder.index(slot)
         self._dirty[slot] = None
 
     def _slot_at(self, place: Place, value: Any) -> Slot | None:
@@ -271,12 +266,12 @@ class Change:
         held = slot.held.get(place.key) if slot else None
         if slot is None or held is None or same(place.read(), held.after):
             return slot
-        self.journal.set(slot, "held", {k: h for k, h in slot.held.items() if h is not held})
+        self.journal.set(slot, held={k: h for k, h in slot.held.items() if h is not held})
         if all(spelled.key != place.key for spelled in slot.layers.values()):
             self.journal.put(self.records.by_place, place.key, ABSENT)
             return None
-        self.journal.set(slot, "base", value)
-        self.journal.set(slot, "inherits", slot.inherits and place.read() is ABSENT)
+        self.journal.set(slot, base=value)
+        self.journal.set(slot, inherits=slot.inherits and place.read() is ABSENT)
         return slot
 
     def _slot_of_object(self, binding: Binding, found: Found) -> Slot | None:
@@ -302,29 +297,45 @@ class Change:
         for slot in binding.slots:
             layers = dict(slot.layers)
             key = layers.pop(binding).key
-            self.journal.set(slot, "layers", layers)
+            self.journal.set(slot, layers=layers)
             if key not in slot.held and all(place.key != key for place in layers.values()):
                 self.journal.put(self.records.by_place, key, ABSENT)
             self._dirty[slot] = None
-        self.journal.set(binding, "slots", ())
+        self.journal.set(binding, slots=())
 
     def _compose(self, slot: Slot) -> None:
         del self._dirty[slot]
-        if slot.inherits:
-            base = inherited(slot.place.owner.__mro__[1:], slot.place.name)
-            self.journal.set(slot, "base", base)
         layers = []
-        for binding in sorted(slot.layers, key=lambda binding: binding.order):
+        for binding in sorted(slot.layers, key=_order):
             self._note_blocker(binding)
             layers.append(Layer(binding, binding.source, binding.activation.options))
-        steps = self.composer.compose(slot, slot.base, layers, run=False)
+        above = self._inherit(slot) if slot.inherits else None
+        steps = None if above else self.composer.compose(slot, slot.base, layers, run=False)
         if steps is None:
-            self.needs.append(partial(self.composer.compose, slot, slot.base, layers, run=True))
+            self._unbuilt.add(slot)
+            self.needs.append(partial(self.composer.build, slot, slot.base, layers, above))
         else:
             self._unwritten[slot] = steps
         shown = slot.base if slot.value is ABSENT else slot.value
         if shown is not ABSENT and (steps is None or result_of(steps) is not slot.value):
             self._stale[id(shown)] = slot
+
+    def _inherit(self, slot: Slot) -> Slot | None:
+        """Take the base from the classes above, as they will be. Returns one that is not built."""
+        name, base = slot.place.name, ABSENT
+        for cls in slot.place.owner.__mro__[1:]:
+            above = self.records.by_place.get((id(cls), name))
+            if above in self._unbuilt:
+                return above
+            base = cls.__dict__.get(name, ABSENT)
+            held = above.held.get(above.place.key) if above else None
+            if above in self._unwritten and (held is None or held.after is base):
+                steps = self._unwritten[above]
+                base = result_of(steps) if steps else held.before if held else base
+            if base is not ABSENT:
+                break
+        self.journal.set(slot, base=base)
+        return None
 
     def _flush(self, slots: list[Slot]) -> None:
         """Write these slots, then look again at whatever was reached through their old values."""
@@ -344,7 +355,7 @@ class Change:
             elif issubclass(type(owner), type):
                 for heir in aliases.subclasses(owner):
                     below = self.records.by_place.get((id(heir), name))
-                    if below and below.inherits:
+                    if below and below.inherits and below not in batch:
                         self._dirty[below] = None
         self._moving.update(moved)
         self.revisit(moved)
@@ -357,8 +368,15 @@ def _depth(location: Location) -> tuple[int, int]:
         return len(location.route) + 1, 0
     if not isinstance(location, Found):
         return 0, 0
-    owner = location.place.owner
-    return len(location.route), len(owner.__mro__) if issubclass(type(owner), type) else 0
+    return len(location.route), _heritage(location.place)
+
+
+def _heritage(place: Place) -> int:
+    return len(place.owner.__mro__) if issubclass(type(place.owner), type) else 0
+
+
+def _order(binding: Binding) -> tuple[tuple[int, int], int]:
+    return binding.activation.rank, binding.index
 
 
 def _is_leaf(slot: Slot) -> bool:

@@ -54,7 +54,7 @@ class ImportHook:
         return list(self._holders)
 
     def _position(self) -> None:
-        """Swap lists: taking a finder out of one makes an import in another thread skip the next."""
+        """Swap lists: a finder taken out of one makes an import in another thread skip the next."""
         current = sys.meta_path
         others = [finder for finder in current if finder is not self]
         if self._holders and current[:1] != [self]:

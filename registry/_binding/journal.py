@@ -7,6 +7,7 @@ from typing import Any
 from registry._modules import is_module, namespace
 
 ABSENT: Any = object()
+_NO_KEY = object()  # a record's attribute may be ABSENT itself
 Key = tuple[int, Hashable]
 
 _PLAIN = (type(None), type(...), int, float, complex, str, bytes, tuple, frozenset, range, Enum)
@@ -62,9 +63,10 @@ class Attribute(Place):
     __slots__ = ()
 
     def __init__(self, owner: Any, name: str) -> None:
-        super().__init__(owner, name)
-        if is_module(owner):  # the alias sweep knows the same place as an entry of this dict
-            self.key = (id(namespace(owner)), name)
+        self.owner = owner
+        self.name = name
+        # The alias sweep knows a module's attribute as an entry of its dict.
+        self.key = (id(namespace(owner) if is_module(owner) else owner), name)
 
     def read(self) -> Any:
         return namespace(self.owner).get(self.name, ABSENT)
@@ -93,31 +95,44 @@ class Journal:
     """What was there before each write. The engine's own records go through it too."""
 
     def __init__(self) -> None:
-        self._before: list[tuple[Place, Any]] = []
+        # A place, or for the records, which are written far more often, a dict and its key.
+        self._before: list[tuple[Any, Any, Any]] = []
 
     def write(self, place: Place, value: Any) -> None:
         before = place.read()
         if before is not value:
             # Noted first: an interrupt may land between the write and the next line.
-            self._before.append((place, before))
+            self._before.append((None, place, before))
             place.write(value)
 
-    def put(self, mapping: Any, key: Hashable, value: Any) -> None:
-        """Set an entry of a mapping, or remove it with ABSENT."""
-        self.write(Place(mapping, key), value)
+    def put(self, records: dict[Any, Any], key: Hashable, value: Any) -> None:
+        """Set an entry of one of the engine's own dicts, or remove it with ABSENT."""
+        self._before.append((records, key, records.get(key, _NO_KEY)))
+        if value is ABSENT:
+            records.pop(key, None)
+        else:
+            records[key] = value
 
-    def set(self, record: object, name: str, value: Any) -> None:
-        """Set an attribute of one of the engine's own records."""
-        self.write(Place(record.__dict__, name), value)
+    def set(self, record: object, **attributes: Any) -> None:
+        """Set attributes of one of the engine's own records."""
+        fields = record.__dict__
+        for name in attributes:
+            self._before.append((fields, name, fields[name]))
+        fields.update(attributes)
 
     def undo(self) -> None:
         """Put everything back, newest first. One place that refuses does not keep the rest."""
         refusal: BaseException | None = None
         while self._before:
-            place, before = self._before.pop()
+            records, key, before = self._before.pop()
             try:
-                if not same(place.read(), before):
-                    place.write(before)
+                if records is None:
+                    if not same(key.read(), before):
+                        key.write(before)
+                elif before is _NO_KEY:
+                    records.pop(key, None)
+                else:
+                    records[key] = before
             except BaseException as error:
                 refusal = refusal or error
         if refusal:

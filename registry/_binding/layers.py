@@ -33,6 +33,7 @@ class Composer:
 
     def __init__(self) -> None:
         self._steps: dict[Binding, list[Step]] = {}
+        self._built: dict[Slot, Any] = {}
         self.current: Binding | None = None  # to blame if something raises
         self.warnings: list[str] = []
 
@@ -67,6 +68,13 @@ class Composer:
                 step = self._steps[binding][-1]
             steps[binding], below = step, step.result
         return steps
+
+    def build(self, slot: Slot, base: Any, layers: list[Layer], above: Slot | None) -> None:
+        """Run what composing takes. `above` is a base class's member, built just before."""
+        if above is None or above in self._built:
+            steps = self.compose(slot, self._built[above] if above else base, layers, run=True)
+            if steps:
+                self._built[slot] = steps[next(reversed(steps))].result
 
     def attempt(self, binding: Binding, work: Callable[..., object], *arguments: Any) -> bool:
         """Run foreign code. False if an unfinished import is in the way."""

@@ -115,7 +115,6 @@ class Locator:
             place: Place = Attribute(owner, name)
             if value is ABSENT and issubclass(type(owner), type):
                 value = inherited(owner.__mro__, name)
-                route += (id(value),)
             if value is ABSENT and not _is_static(owner):
                 if (id(owner), name) not in self._answers:
                     return Question(owner, name)

@@ -141,7 +141,7 @@ class Rebinder:
                 if any(link.read() is known for known in (ABSENT, slot.base, slot.value)):
                     spelled[link.key] = link
         # A replacement's own module keeps the original, so that it can call it.
-        own = () if _names(steps) else _homes(slot, steps)
+        own = _homes(slot, steps) if spreads(slot.place) and not _names(steps) else ()
         keepers = {id(namespace(sys.modules.get(home))) for home in own}
 
         claims = dict(slot.held)
@@ -181,15 +181,14 @@ class Rebinder:
 
         if value is not slot.value:
             others = (holder.place.key for holder in holders.get(id(value), ()))
-            journal.set(slot, "bystanders", frozenset(key for key in others if key not in held))
-        journal.set(slot, "held", held)
-        journal.set(slot, "steps", steps)
-        journal.set(slot, "value", value)
-        self.index(slot)
+            journal.set(slot, bystanders=frozenset(key for key in others if key not in held))
+        journal.set(slot, held=held, steps=steps, value=value)
+        if spreads(slot.place):
+            self.index(slot)
 
     def index(self, slot: Slot) -> None:
         """Let other spellings find this slot by its original and by its value."""
-        objects = (slot.base, slot.value) if slot.layers and spreads(slot.place) else ()
+        objects = (slot.base, slot.value) if slot.layers else ()
         ids = tuple({id(value) for value in objects if not is_plain(value)})
         by_object = self.records.by_object
         for stale in slot.indexed:
@@ -199,7 +198,7 @@ class Rebinder:
         for new in ids:
             if new not in slot.indexed:
                 self.journal.put(by_object, new, (*by_object.get(new, ()), slot))
-        self.journal.set(slot, "indexed", ids)
+        self.journal.set(slot, indexed=ids)
 
     def _write(self, layer: Binding | None, place: Place, value: Any) -> None:
         try:

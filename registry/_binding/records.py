@@ -68,10 +68,6 @@ class Binding:
         self.slots: tuple[Slot, ...] = ()
 
     @property
-    def order(self) -> tuple[tuple[int, int], int]:
-        return self.activation.rank, self.index
-
-    @property
     def alias_names(self) -> tuple[str, ...]:
         """The only names that follow it, if its `aliases` is a list."""
         listed = self.target.aliases

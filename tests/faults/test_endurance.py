@@ -121,12 +121,13 @@ EVERYTHING = """
     def passing(original):
         return functools.wraps(original)(lambda *args, **kwargs: original(*args, **kwargs))
 
+    LIBRARIES = ("torch.nn", "accelerate", "megatron.core")
     KINDS = (types.FunctionType, staticmethod, classmethod, property)
     registry.apply().revert()
     before, paths = bindings(), {}
     for (module, *names), value in before.items():
         public = not any(name.startswith("_") for name in names)
-        if public and type(value) in KINDS and module.startswith(("torch.nn", "accelerate", "megatron.core")):
+        if public and type(value) in KINDS and module.startswith(LIBRARIES):
             if before[module, names[0]].__module__ == module:
                 paths[(module, *names)] = ".".join([module, *names])
     for path in paths.values():
@@ -134,12 +135,13 @@ EVERYTHING = """
     report = registry.apply().report
     assert {patch.state for patch in report.patches} == {"applied"}
     during = bindings()
-    assert all(during[key] is not before[key] and type(during[key]) is type(before[key]) for key in paths)
+    for key in paths:
+        assert during[key] is not before[key] and type(during[key]) is type(before[key]), key
     assert torch.nn.Linear(2, 3)(torch.zeros(2)).shape == (3,)
     registry.revert()
     after = bindings()
-    ours = ("__main__", "registry")
-    print(len(paths), [k for k in before if after.get(k, ...) is not before[k] and not k[0].startswith(ours)])
+    theirs = [key for key in before if not key[0].startswith(("__main__", "registry"))]
+    print(len(paths), [key for key in theirs if after.get(key, ...) is not before[key]])
 """
 
 

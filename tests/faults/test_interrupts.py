@@ -56,19 +56,22 @@ def rich(project):
 
 def fail_at_each_write(monkeypatch, action, error, after):
     """Run `action` with a fault at write 0, 1, 2 and so on. Yields after each, until one passes."""
-    write = Journal.write
-    for number in itertools.count():
-        countdown = itertools.count(number, -1)
 
-        def faulty(journal, place, value, countdown=countdown):
-            fails = place.read() is not value and next(countdown) == 0
+    def faulty(real, countdown):
+        def write(*arguments, **attributes):
+            fails = next(countdown) == 0
             if after or not fails:
-                write(journal, place, value)
+                real(*arguments, **attributes)
             if fails:
                 raise error("injected")
 
+        return write
+
+    for number in itertools.count():
+        countdown = itertools.count(number, -1)
         with monkeypatch.context() as patch:
-            patch.setattr(Journal, "write", faulty)
+            for name in ("write", "put", "set"):
+                patch.setattr(Journal, name, faulty(getattr(Journal, name), countdown))
             try:
                 action()
             except (error, registry.PatchError) as caught:

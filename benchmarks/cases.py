@@ -1,0 +1,161 @@
+"""The measurements of speed.py, one for each process. Each prints its figures as JSON."""
+
+import functools
+import gc
+import json
+import pkgutil
+import sys
+import time
+import timeit
+import tracemalloc
+from pathlib import Path
+from types import FunctionType
+
+ROUNDS = 7
+
+
+def passing(original):
+    @functools.wraps(original)
+    def wrapper(*args, **kwargs):
+        return original(*args, **kwargs)
+
+    return wrapper
+
+
+def seconds(work):
+    gc.collect()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def targets():
+    return Path("targets.txt").read_text().split()
+
+
+def register_and_apply(paths):
+    import registry
+
+    for path in paths:
+        registry.register_patch(path, passing, wrap=True)
+    registry.apply()
+
+
+def functions():
+    """Keep the targets that are functions in the installed megatron-core."""
+    kept = []
+    for path in targets():
+        try:
+            if isinstance(pkgutil.resolve_name(path), FunctionType):
+                kept.append(path)
+        except Exception:  # gone, or in a module that needs a GPU library
+            continue
+    Path("targets.txt").write_text("\n".join(kept))
+    return {"count": len(kept)}
+
+
+def scan(paths):
+    """The peer's method: for each patch, ask every module for an attribute of that name."""
+    for path in paths:
+        name = path.rpartition(".")[2]
+        original = pkgutil.resolve_name(path)
+        wrapper = passing(original)
+        for module in list(sys.modules.values()):
+            if getattr(module, name, None) is original:
+                setattr(module, name, wrapper)
+
+
+def batch():
+    paths = targets()
+    for path in paths:
+        pkgutil.resolve_name(path)
+    import registry
+
+    applies, reverts = [], []
+    for _ in range(ROUNDS):
+        applies.append(seconds(lambda: register_and_apply(paths)))
+        assert registry.status().summary() == f"{len(paths)} applied"
+        reverts.append(seconds(registry.revert))
+        registry.clear()
+    return {
+        "modules": len(sys.modules),
+        "first": applies[0],
+        "apply": min(applies),
+        "revert": min(reverts),
+        "scan": min(seconds(lambda: scan(paths)) for _ in range(3)),
+    }
+
+
+def lazy_import():
+    """Our share of one import, timed from inside: two whole imports differ by more than that."""
+    paths = targets()
+    spent = seconds(lambda: register_and_apply(paths))
+    from registry._binding.binder import binder
+
+    def timed(method):
+        def call(*args, **kwargs):
+            nonlocal inside
+            start = time.perf_counter()
+            try:
+                return method(*args, **kwargs)
+            finally:
+                inside += time.perf_counter() - start
+
+        return call
+
+    inside = 0.0
+    binder.hook.find_spec = timed(binder.hook.find_spec)
+    binder.hook._finish = timed(binder.hook._finish)
+    whole = seconds(lambda: __import__("megatron.core"))
+    return {"ours": spent + inside, "alone": whole - inside}
+
+
+def call():
+    import wrapt
+
+    import registry
+
+    def replacement():
+        pass
+
+    module = sys.modules[__name__]
+    module.subject = lambda: None
+    registry.register_patch("__main__.subject", replacement)
+    registry.apply()
+    proxy = wrapt.FunctionWrapper(replacement, lambda wrapped, _, args, kw: wrapped(*args, **kw))
+    subjects = {"direct": replacement, "patched": module.subject, "wrapt": proxy}
+    rounds = [{k: timeit.timeit(f, number=100_000) for k, f in subjects.items()} for _ in range(50)]
+    return {name: min(times[name] for times in rounds) for name in subjects}
+
+
+def scale(count, measure):
+    """A manifest with `count` targets, ten to a patch and a hundred to a module."""
+    import registry
+
+    folder = Path(f"scale{count}")
+    modules = [f"scale{count}.m{n}" for n in range(int(count) // 100)]
+    if not folder.exists():
+        folder.mkdir()
+        lines = ["version: 1", "patches:"]
+        for module in modules:
+            Path(f"{module.replace('.', '/')}.py").write_text(
+                "".join(f"def f{n}(): pass\n" for n in range(100))
+            )
+            for n in range(100):
+                lines += [] if n % 10 else [f"  {module}-{n}:", "    targets:"]
+                lines.append(f"      {module}.f{n}: {{wrap: __main__.passing}}")
+        (folder / "patches.yaml").write_text("\n".join(lines))
+    sys.path.insert(0, ".")
+    for module in modules:
+        __import__(module)
+    registry.plan("npu-fsdp2", manifest="builtin")  # loading pydantic would flatter the ratio
+    if measure == "memory":
+        tracemalloc.start()
+    taken = seconds(lambda: registry.apply(manifest=folder / "patches.yaml"))
+    peak = tracemalloc.get_traced_memory()[1]
+    assert registry.status().summary() == f"{int(count) // 10} applied"
+    return {measure: peak if measure == "memory" else taken}
+
+
+if __name__ == "__main__":
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
