@@ -52,7 +52,8 @@ def summarise(folder: Path) -> dict[str, Any]:
 def render(audit: dict[str, Any]) -> str:
     lines = [f"patch-registry audit (Python processes: {audit['processes']})"]
     for row in sorted(audit["targets"], key=lambda row: row["state"] in FINDINGS):
-        state = f"{row['calls']} calls" if row["state"] == "called" else row["state"]
+        state = {0: row["state"], 1: "called once"}.get(row["calls"], f"{row['calls']} calls")
+        state = row["state"] if row["state"] in FINDINGS else state
         detail = f" ({row['detail']})" if row["detail"] else ""
         lines.append(f"  {state:<14}{row['patch']}: {row['target']}{detail}")
     lines += (
