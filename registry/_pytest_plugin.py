@@ -24,10 +24,20 @@ def pytest_configure(config: pytest.Config) -> None:
 def patch_registry() -> Iterator["Registry"]:
     """The default registry. After the test, its patches and registrations are as before."""
     from registry._registry import default
+    from registry.compat import MindSpeedPatchesManager
 
     ledger = default._ledger
     registered, opened, failed = dict(default._registered), ledger.open, ledger.failed
+    table = MindSpeedPatchesManager.patches_info
+    saved = {
+        name: (patch, {**vars(patch), "wrappers": [*patch.wrappers]})
+        for name, patch in table.items()
+    }
     yield default
+    table.clear()
+    for name, (patch, attributes) in saved.items():
+        table[name] = patch
+        vars(patch).update(attributes)
     default._registered, ledger.failed = registered, failed
     ledger.restore(opened)
 
@@ -69,10 +79,14 @@ class _Leaks:
         if fixturedef.scope == "function":
             return (yield)
         before = set(_in_effect())
+        added: set[Any] = set()
+        # Finalizers run last to first, so this one follows the fixture's own teardown.
+        fixturedef.addfinalizer(lambda: self.expected.difference_update(added))
         try:
             return (yield)
         finally:
-            self.expected |= set(_in_effect()) - before
+            added.update(set(_in_effect()) - before)
+            self.expected |= added
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:

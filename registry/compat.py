@@ -6,6 +6,7 @@ Change the import, and `registry.status()` and `registry.revert()` cover the pat
 
 import functools
 import importlib
+import pkgutil
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn
 
@@ -66,6 +67,12 @@ class Patch:
         """Revert this name alone, and drop its replacement."""
         _switch({**_applied(), self._path: None})
         self.patch_func = None
+
+    @staticmethod
+    def parse_path(module_path: str, function_name: str | None, create_dummy: bool) -> Any:
+        """The owner of a name and its present value, for binding by hand. Creates nothing."""
+        owner = pkgutil.resolve_name(module_path)
+        return owner, getattr(owner, function_name, None) if function_name else None
 
     def _declare(self) -> _model.Patch | None:
         # Its conventions: a missing global is created, same-named aliases follow in every module,

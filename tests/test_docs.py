@@ -28,7 +28,9 @@ def test_examples_run(project, page):
             project.write(file[1], code)
         elif language == "python" and fragment:
             compile(code, page.name, "exec")
-            project.python("\n".join(re.findall(r"^from registry[^(\n]*(?:\([^)]*\))?", code, re.M)))
+            project.python(
+                "\n".join(re.findall(r"^from registry[^(\n]*(?:\([^)]*\))?", code, re.M))
+            )
         elif language == "python":
             project.python(code)
         elif language == "console" and not fragment:

@@ -2,9 +2,11 @@
 
 import atexit
 import functools
+import inspect
 import json
 import mmap
 import os
+import sys
 import tempfile
 from enum import Enum
 from types import FunctionType
@@ -29,7 +31,7 @@ def start(folder: str) -> None:
         return
     recorder = _Recorder(folder)
     Composer.observer = recorder.observe
-    os.register_at_fork(after_in_child=recorder.open)
+    os.register_at_fork(after_in_child=recorder.forked)
     atexit.register(recorder.finish)
 
 
@@ -48,6 +50,14 @@ class _Recorder:
         os.ftruncate(descriptor, size)
         self.numbers = memoryview(mmap.mmap(descriptor, size)).cast("Q")
         os.close(descriptor)
+
+    def forked(self) -> None:
+        self.open()
+        # A child of multiprocessing skips atexit, and first drops the finalizers that it inherits.
+        if util := sys.modules.get("multiprocessing.util"):
+            util.register_after_fork(
+                self, lambda _: util.Finalize(None, self.finish, (False,), exitpriority=-100)
+            )
 
     def observe(self, binding: Binding, result: Any, original: Any) -> Any:
         position = self.positions.get((binding.activation.patch.id, binding.target.path))
@@ -70,11 +80,20 @@ class _Recorder:
         return result
 
     def _counting(self, function: Any, position: int) -> Any:
-        @functools.wraps(function)
-        def counted(*args: Any, **kwargs: Any) -> Any:
+        def plain(*args: Any, **kwargs: Any) -> Any:
             self.numbers[position + 1] += 1
             return function(*args, **kwargs)
 
+        def generator(*args: Any, **kwargs: Any) -> Any:
+            return (yield from plain(*args, **kwargs))
+
+        async def coroutine(*args: Any, **kwargs: Any) -> Any:
+            return await plain(*args, **kwargs)
+
+        # Decorators such as torch.no_grad ask which kind of function they are given.
+        kinds = {inspect.isgeneratorfunction: generator, inspect.iscoroutinefunction: coroutine}
+        chosen = next((kind for test, kind in kinds.items() if test(function)), plain)
+        counted = functools.wraps(function)(chosen)
         for name in dir(function):  # such as lru_cache's `cache_clear`
             if not name.startswith("__") and hasattr(function, name):
                 setattr(counted, name, getattr(function, name))
@@ -100,11 +119,11 @@ class _Recorder:
                 place = Attribute(cls, name)
                 Journal().write(place, keep_kind(self._counting(unwrap(raw), position), raw, place))
 
-    def finish(self) -> None:
+    def finish(self, with_references: bool = True) -> None:
         if not os.path.isdir(self.folder):
             return
         with binder.lock:
-            kept = leftovers(list(binder.records.bindings))
+            kept = leftovers(list(binder.records.bindings)) if with_references else []
         ends = {"status": default.status().to_dict()["patches"], "references": kept}
         with open(f"{self.file}.json", "w", encoding="utf-8") as stream:
             json.dump(ends, stream)

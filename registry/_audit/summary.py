@@ -46,7 +46,12 @@ def summarise(folder: Path) -> dict[str, Any]:
         )
     kept = sorted({tuple(reference) for end in ends for reference in end["references"]})
     references = [dict(zip(("patch", "target", "holder"), row, strict=True)) for row in kept]
-    return {"processes": len(counts), "targets": targets, "references": references}
+    return {
+        "processes": len(counts),
+        "cut_short": len(counts) - len(ends),
+        "targets": targets,
+        "references": references,
+    }
 
 
 def render(audit: dict[str, Any]) -> str:
@@ -60,4 +65,6 @@ def render(audit: dict[str, Any]) -> str:
         f"  {'not reached':<14}{row['patch']}: {row['holder']} holds the original {row['target']}"
         for row in audit["references"]
     )
+    if audit["cut_short"]:
+        lines.append(f"  {audit['cut_short']} did not exit normally: only their calls are known.")
     return "\n".join(lines)

@@ -119,13 +119,20 @@ def _request(
     enable: list[str] | None,
     disable: list[str] | None,
 ) -> "Request":
+    from registry._plan.conditions import Judge
+    from registry._plan.decide import decide
+    from registry._plan.options import Options
     from registry._plan.request import request
     from registry._workers.state import Request
 
     selection = request(profiles, manifest, enable, disable, registered=())
     if not (selection.patches or selection.profiles):
         raise ManifestError("no patches are selected. Name a profile with -p; `plan` lists them.")
-    return Request(selection, parse_options(options))
+    given = parse_options(options)
+    # For the errors that are the same on every host. CMD may start on one that meets no condition.
+    lenient = tuple(patch._replace(required=False) for patch in selection.patches)
+    decide(selection._replace(patches=lenient), (), Judge(Options(selection.defaults, given), None))
+    return Request(selection, given)
 
 
 def _variables(request: "Request") -> dict[str, str]:

@@ -5,6 +5,8 @@ read 2.10 as 2.1, and recurse or expand aliases without limit.
 """
 
 import re
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import yaml
@@ -92,7 +94,8 @@ class Document:
     def _read(self) -> str:
         try:
             with open(self.file, "rb") as stream:
-                content = stream.read(MAX_BYTES + 1)
+                chunks = iter(partial(stream.read, 2**16), b"")
+                content = b"".join(islice(chunks, MAX_BYTES // 2**16 + 1))
             if len(content) > MAX_BYTES:
                 raise self._fatal(1, f"the file is over the size limit of {MAX_BYTES >> 20} MiB.")
             return content.decode("utf-8-sig")

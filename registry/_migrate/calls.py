@@ -10,6 +10,8 @@ from registry._model import When, is_dotted, is_target_path
 
 _PARAMETERS = ("orig_func_name", "new_func", "force_patch", "create_dummy", "check_patch")
 _NATIVE_NAMES = {"dotted_path": "orig_func_name", "replacement": "new_func"}
+_LOCAL = "<local>"  # before the name of a function that can be called but not imported
+_DEFAULT_LEVEL = 2
 _REMOVALS = ("remove_wrappers", "remove_patches")
 
 
@@ -23,9 +25,19 @@ class Call(NamedTuple):
     reason: str | None
 
 
+class Site(NamedTuple):
+    """A call of some other function, which may register in turn."""
+
+    line: int
+    function: str
+    callee: str
+    when: When
+    doubt: str | None
+
+
 class Scope(NamedTuple):
     names: dict[str, Any]  # -> a dotted name, a constant's node, or None where it cannot be known
-    function: str = ""
+    function: str  # the dotted name of the function, or of the module at its top level
     when: tuple[When, ...] = ()
     doubt: str | None = None
 
@@ -36,17 +48,24 @@ class Finder:
     def __init__(self, module: str, package: str, defaults: dict[str, Any]) -> None:
         self.module, self.package = module, package
         self.calls: list[Call] = []
+        self.sites: list[Site] = []
         self.untranslated: list[tuple[int, str]] = []
         self._constants: dict[str, Any] = {}
         self._guards = Guards(defaults, self._constants)
+        self._adapts = False  # whether a `register` here may be an adaptation's
         self._handled: set[ast.AST] = set()
 
     def read(self, tree: ast.Module) -> None:
-        self._body(tree.body, Scope({}))
+        everywhere = Scope({}, self.module)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                self._bind(node, everywhere)
+        self._adapts = any("Adaptation" in f"{n} {v}" for n, v in everywhere.names.items())
+        self._body(tree.body, Scope({}, self.module))
         for node in ast.walk(tree):
             name = getattr(node, "attr", None) or getattr(node, "id", None)
             if isinstance(node, ast.expr) and node not in self._handled:
-                if name == "register_patch" or self._is_registration(node, {}):
+                if name == "register_patch" or self._is_registration(node, everywhere.names):
                     self.untranslated.append((node.lineno, f"{name} is not a plain statement here"))
                 elif name in _REMOVALS:
                     self.untranslated.append((node.lineno, f"a manifest has no form for {name}"))
@@ -56,14 +75,16 @@ class Finder:
         definitions: list[tuple[Any, Scope]] = []
         self._block(body, scope, definitions)
         for node, at in definitions:
-            inner = at._replace(names=dict(scope.names), function=node.name)
+            inner = at._replace(names=dict(scope.names), function=f"{at.function}.{node.name}")
             if isinstance(node, ast.ClassDef):
                 self._class(node, inner)
             else:
                 self._function(node, inner)
 
-    def _function(self, node: ast.FunctionDef, scope: Scope) -> None:
+    def _function(self, node: ast.FunctionDef, scope: Scope, owner: str | None = None) -> None:
         scope.names.update((a.arg, None) for a in ast.walk(node.args) if isinstance(a, ast.arg))
+        if owner:  # so that `self.helper()` can be followed
+            scope.names.update(dict.fromkeys({"self", "cls"} & set(scope.names), owner))
         self._body(node.body, scope)
 
     def _class(self, node: ast.ClassDef, scope: Scope) -> None:
@@ -74,7 +95,10 @@ class Finder:
         if any(method.name.endswith("register_patches") for method in methods):
             gated = self._feature(node, methods, scope)
         for method in methods:
-            self._function(method, gated._replace(names=dict(scope.names)))
+            inner = gated._replace(
+                names=dict(scope.names), function=f"{scope.function}.{method.name}"
+            )
+            self._function(method, inner, owner=scope.function)
         self._body([child for child in node.body if child not in methods], scope)
         self._constants.clear()
 
@@ -92,27 +116,43 @@ class Finder:
         if not isinstance(name, str):
             is_feature = any(ast.unparse(base).endswith("Feature") for base in node.bases)
             return scope._replace(doubt=f"the name of {node.name}") if is_feature else scope
-        if getattr(given.get("optimization_level"), "value", None) == 0:
+        level = getattr(given.get("optimization_level"), "value", _DEFAULT_LEVEL)
+        if level == 0:
             return scope
         self._guards.default(name, None)
-        return scope._replace(when=(*scope.when, {"options": {name: True}}))
+        self._guards.default("optimization_level", _DEFAULT_LEVEL)
+        gate = {"options": {name: True, "optimization_level": {"ge": level}}}
+        return scope._replace(when=(*scope.when, gate))
 
     def _block(self, body: Sequence[ast.stmt], scope: Scope, definitions: list[Any]) -> Scope:
         for node in body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                scope.names[node.name] = None if scope.function else f"{self.module}.{node.name}"
+                local = "" if scope.function == self.module else _LOCAL
+                scope.names[node.name] = f"{local}{scope.function}.{node.name}"
                 definitions.append((node, scope))
             elif isinstance(node, ast.If):
                 scope = self._branch(node, scope, definitions)
             elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
                 self._call(node.value, scope)
+                self._note_sites(node, scope)
             elif isinstance(node, ast.With):
                 scope = self._block(node.body, scope, definitions)
             elif isinstance(node, ast.Try | ast.For | ast.While | ast.Match):
                 scope = self._compound(node, scope, definitions)
             else:
+                self._note_sites(node, scope)
                 self._bind(node, scope)
         return scope
+
+    def _note_sites(self, statement: ast.stmt, scope: Scope) -> None:
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Call) and (callee := self._dotted(node.func, scope.names)):
+                is_plain = node is getattr(statement, "value", None)
+                doubt = scope.doubt or (
+                    None if is_plain else f"the expression on line {node.lineno}"
+                )
+                callee, when = callee.removeprefix(_LOCAL), conjoin([*scope.when])
+                self.sites.append(Site(node.lineno, scope.function, callee, when, doubt))
 
     def _branch(self, node: ast.If, scope: Scope, definitions: list[Any]) -> Scope:
         try:
@@ -173,7 +213,7 @@ class Finder:
             plain = getattr(node, "targets", None) or [getattr(node, "target", None)]
             for part in ast.walk(node):
                 if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                    own = f"{self.module}.{part.id}" if not scope.function else None
+                    own = f"{self.module}.{part.id}" if scope.function == self.module else None
                     names[part.id] = (meaning or own) if part in plain else None
 
     def _dotted(self, node: ast.expr | None, names: dict[str, Any]) -> str | None:
@@ -187,21 +227,18 @@ class Finder:
         if not isinstance(node, ast.Name | ast.Attribute):
             return False
         callee = self._dotted(node, names) or ast.unparse(node)
-        return callee.split(".")[-1] == "register_patch" or callee.endswith("Adaptation.register")
+        owner, _, method = callee.rpartition(".")
+        is_adaptation = "Adaptation" in owner or (self._adapts and owner != "atexit")
+        return method == "register_patch" or (method == "register" and is_adaptation)
 
     def _call(self, node: ast.Call, scope: Scope) -> None:
         if not self._is_registration(node.func, scope.names):
             return
         self._handled.add(node.func)
         try:
-            call = self._translate(node, scope)
+            self.calls.append(self._translate(node, scope))
         except Untranslatable as reason:
             self.untranslated.append((node.lineno, str(reason)))
-            return
-        self.calls.append(call)
-        if call.doubt:
-            text = f"{call.path} depends on {call.doubt}, so its patch is written disabled"
-            self.untranslated.append((node.lineno, text))
 
     def _translate(self, node: ast.Call, scope: Scope) -> Call:
         callee = self._dotted(node.func, scope.names) or ast.unparse(node.func)
@@ -220,6 +257,8 @@ class Finder:
             raise Untranslatable(f"the target {path!r} is no dotted name")
         is_native = callee == "registry.register_patch"
         source = self._dotted(given.get("new_func"), scope.names)
+        if source and ("." not in source or source.startswith(_LOCAL)):
+            raise Untranslatable(f"`{ast.unparse(given['new_func'])}` is a module or a local name")
         value = None if source else constant("new_func")
         if is_native and isinstance(value, str):
             source = value

@@ -1,7 +1,7 @@
 """From the test of an `if` to a `when` block."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from registry._model import When
@@ -70,9 +70,9 @@ class Guards:
 
     def default(self, name: str, value: Any) -> None:
         known = self.defaults.get(name)
-        if known and value and known != value:
+        if known is not None and value is not None and known != value:
             raise Untranslatable(f"{name} has the default {value!r} here and {known!r} elsewhere")
-        if known is None or value:
+        if known is None:
             self.defaults[name] = value
 
     def _literal(self, node: ast.expr) -> Any:
@@ -80,6 +80,20 @@ class Guards:
             return self.constants.get(ast.unparse(node)) or ast.literal_eval(node)
         except (ValueError, TypeError):
             raise Untranslatable(ast.unparse(node)) from None
+
+
+def argument_defaults(tree: ast.AST) -> Iterator[tuple[str, Any]]:
+    """The literal defaults that a file gives argparse, by the name of the attribute."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", None) == "add_argument":
+            given = {k.arg: k.value for k in node.keywords}
+            literal = {k: v.value for k, v in given.items() if isinstance(v, ast.Constant)}
+            flags = [str(a.value) for a in node.args if isinstance(a, ast.Constant)]
+            long = [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
+            name = literal.get("dest") or next(iter(long), None)
+            if name and ("default" in literal or "default" not in given):
+                implied = {"store_true": False, "store_false": True}.get(str(literal.get("action")))
+                yield str(name), literal.get("default", implied)
 
 
 def negate(when: When) -> When:

@@ -3,12 +3,15 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterator
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry._errors import PatchError
-from registry._migrate.calls import Call, Finder
+from registry._migrate.calls import Call, Finder, Site
+from registry._migrate.guards import argument_defaults
+from registry._migrate.order import in_running_order
 from registry._model import blocks
 from registry._source import finder
 from registry._source.reader import Reader, is_absent
@@ -35,11 +38,12 @@ def migrate(path: Path) -> Migration:
         raise PatchError(f"{path}: no such file or folder.")
     root = _import_root(path.resolve())
     defaults: dict[str, Any] = {}
-    found: list[tuple[Path, Call]] = []
+    declared: dict[str, Any] = {}
+    steps: list[tuple[Path, Call | Site]] = []
     untranslated: list[Untranslated] = []
     for file in _sources(path):
         source = file.read_bytes()
-        if not re.search(rb"register_patch|Adaptation|remove_(wrappers|patches)", source):
+        if not re.search(rb"(?i)patch|adaptation|remove_wrappers|add_argument", source):
             continue
         inside = file.parent.resolve().relative_to(root).parts
         module = ".".join(inside if file.stem == "__init__" else (*inside, file.stem))
@@ -47,19 +51,40 @@ def migrate(path: Path) -> Migration:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # on the style of code that is not ours
-                calls.read(ast.parse(source))
+                tree = ast.parse(source)
+            calls.read(tree)
+            declared.update(argument_defaults(tree))
         except (SyntaxError, ValueError) as error:
             line = getattr(error, "lineno", None) or 1
             calls.untranslated.append((line, f"the file cannot be parsed: {error.args[0]}"))
-        found += ((file, call) for call in calls.calls)
-        untranslated += (Untranslated(str(file), *entry) for entry in sorted(calls.untranslated))
+        own: list[Call | Site] = [*calls.calls, *calls.sites]
+        steps += ((file, step) for step in sorted(own, key=lambda step: step.line))
+        untranslated += (Untranslated(str(file), *entry) for entry in calls.untranslated)
+    found = in_running_order(steps)
+    untranslated += _doubts(found)
     _create_missing_globals([call for _, call in found], root)
     patches = _group(found)
     whens = (block for patch in patches.values() for block in blocks(patch.get("when")))
     used = {name for block in whens for name in block.get("options", ())}
-    options = {name: value for name, value in sorted(defaults.items()) if name in used}
+    options = {name: value for name, value in sorted((defaults | declared).items()) if name in used}
     manifest = {"version": 1, **({"options": options} if options else {}), "patches": patches}
-    return Migration(manifest, sum(not call.doubt for _, call in found), untranslated)
+    translated = {(file, call.line) for file, call in found if not call.doubt}
+    return Migration(manifest, len(translated), sorted(set(untranslated)))
+
+
+def _doubts(found: list[tuple[Path, Call]]) -> Iterator[Untranslated]:
+    first: dict[tuple[str, bool], tuple[Path, Call]] = {}
+    for file, call in found:
+        if call.doubt:
+            text = f"{call.path} depends on {call.doubt}, so its patch is written disabled"
+            yield Untranslated(str(file), call.line, text)
+        elif "wrap" in call.target or "force" in call.target:
+            where, other = first.setdefault((call.path, "wrap" in call.target), (file, call))
+            if other.function != call.function and other.target != call.target:
+                text = (
+                    f"{call.path} is written after {where}:{other.line}, but either may run first"
+                )
+                yield Untranslated(str(file), call.line, text)
 
 
 def _sources(path: Path) -> list[Path]:

@@ -52,6 +52,8 @@ class Hierarchy:
         later: list[Thing] = [thing for thing in assigned if not isinstance(thing, Absent)]
         if later == assigned:
             return later
+        if not later and base.scope.flow.binds(f"{base.node.name}.{name}"):
+            return [Unknown(f"{base.name}.{name} is deleted after the body of its class")]
         private = f"_{base.node.name.lstrip('_')}__"
         written = name[len(private) - 2 :] if name.startswith(private) else name
         own = self._reader.lookup(base, written)

@@ -135,6 +135,9 @@ def _pieces(reader: Reader, thing: Known, seen: set[Thing]) -> Iterator[Piece]:
         yield from ((thing.module, node) for node in (thing.node, *changes))
     elif isinstance(thing, Function):
         yield from ((thing.scope.module, node) for node in (thing.node, *thing.extras))
+        owner = thing.scope
+        if isinstance(owner, Class) and (maker := reader.hierarchy.maker(owner, metaclass=False)):
+            yield f"{maker} works on its class"
     else:
         yield from ((thing.scope.module, node) for node in (thing.node, *tables.changes(thing)))
         for used in _used_by(reader, thing):

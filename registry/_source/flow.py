@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 STAR = "*"
+COMPUTED = "globals()[]"  # the key of a write to a global whose name is not spelt out
 MUTATORS = frozenset(
     {"add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
 )
@@ -46,6 +47,11 @@ class Flow:
     def binds(self, key: str) -> bool:
         """Whether any statement spells the key out, which a star import does not."""
         return key in self._index
+
+    def may_overwrite(self, name: str) -> bool:
+        """Whether a write to a computed name comes after the last statement that binds this one."""
+        own, computed = self._index.get(name), self._index.get(COMPUTED)
+        return bool(own and computed and computed[-1].lineno > own[-1].lineno)
 
     def names(self) -> set[str]:
         return set(filter(str.isidentifier, self._index))
@@ -165,6 +171,12 @@ def _bound_by(statement: ast.stmt) -> Iterator[tuple[str, ast.expr | ast.alias |
                 yield f"{owner}.{attribute.value!s}", value
             else:
                 yield f"{owner}[]", None
+        case ast.Expr(
+            ast.Call(ast.Name("setattr"), [ast.Subscript(_, ast.Name("__name__")), *rest])
+        ):
+            yield _global(*rest)
+        case ast.Expr(ast.Call(ast.Attribute(ast.Call(ast.Name("globals")), "update"))):
+            yield COMPUTED, None
         case ast.Expr(ast.Call(ast.Attribute(ast.Name(owner), method))) if method in MUTATORS:
             yield f"{owner}[]", None
 
@@ -175,6 +187,8 @@ def _assigned(target: ast.expr, value: ast.expr | None) -> Iterator[tuple[str, a
             yield name, value
         case ast.Attribute(ast.Name(owner), attribute):
             yield f"{owner}.{attribute}", value
+        case ast.Subscript(ast.Call(ast.Name("globals")), key):
+            yield _global(key, value)
         case ast.Subscript(ast.Name(table), ast.Constant(key)):
             yield f"{table}[{key!s}]", value
         case ast.Subscript(ast.Name(table)):
@@ -188,6 +202,10 @@ def _assigned(target: ast.expr, value: ast.expr | None) -> Iterator[tuple[str, a
             )
             for index, part in enumerate(parts):
                 yield from _assigned(part, values[index] if paired else None)
+
+
+def _global(key: ast.expr, value: ast.expr | None = None) -> tuple[str, ast.expr | None]:
+    return (str(key.value), value) if isinstance(key, ast.Constant) else (COMPUTED, None)
 
 
 def _decided(test: ast.expr, typing: bool) -> bool | None:

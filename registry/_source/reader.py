@@ -124,6 +124,8 @@ class Reader:
             self._following.remove(question)
         if isinstance(scope, Module) and scope.rebinds(key):
             found.append(Unknown(f"a function sets {scope.name}.{key} at run time, with 'global'"))
+        elif at is None and scope.flow.may_overwrite(key):
+            found.append(Unknown(f"{scope.name} may overwrite {key!r} through its globals"))
         return found
 
     def _state(self, scope: Scope, key: str, state: State, typing: bool) -> list[Thing]:

@@ -4,7 +4,9 @@ import os
 import sys
 from typing import NoReturn
 
+from registry._bundle import PACKAGE
 from registry._errors import PatchError, describe
+from registry._log import warn
 from registry._registry import default
 from registry._workers.state import from_variables
 
@@ -19,6 +21,7 @@ def boot() -> None:
     sys.path += borrowed
     try:
         requests = from_variables(os.environ)
+        _warn_of_namesake()
         if os.environ.get(AUDIT):
             from registry._audit.recorder import start
 
@@ -46,6 +49,14 @@ def _script_folders() -> list[str]:
     folders = list(dict.fromkeys([*own, os.getcwd(), *inherited]))
     os.environ[SEARCH] = os.pathsep.join(folders)
     return folders
+
+
+def _warn_of_namesake() -> None:
+    script = sys.argv[0] if sys.argv else ""
+    folder = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.getcwd()
+    own = os.path.join(folder, "registry")
+    if own != PACKAGE and any(os.path.isfile(own + end) for end in (".py", "/__init__.py")):
+        warn(f"`import registry` gives patch-registry in this process, and not {own}. Rename that.")
 
 
 def _stop(error: BaseException) -> NoReturn:

@@ -32,7 +32,8 @@ def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
 def supervise(command: Sequence[str], variables: Mapping[str, str], *, quiet: bool) -> int:
     """Run a command to its end, and pass signals on. `quiet` keeps it off standard output."""
     output = sys.stderr if quiet else None
-    with subprocess.Popen(command, env={**os.environ, **variables}, stdout=output) as process:
+    env = {**os.environ, **variables}
+    with subprocess.Popen(command, env=env, stdout=output, close_fds=False) as process:
 
         def forward(number: int, frame: object) -> None:
             # The terminal sends its Ctrl-C to the command as well, and once is enough.

@@ -14,7 +14,6 @@ from registry._plan.options import UNSET
 from registry._registration import name_of
 from registry._transaction import Transaction
 from registry._workers.boot import SEARCH
-from registry._workers.fingerprint import option_names
 from registry._workers.state import Request, can_travel, to_variables
 
 STARTUP_FOLDER = os.path.join(PACKAGE, "_workers", "site")
@@ -27,6 +26,10 @@ def for_requests(requests: Sequence[Request]) -> dict[str, str]:
 
 
 def for_transactions(transactions: Sequence[Transaction]) -> dict[str, str]:
+    for adaptor in (t for t in transactions if t._selection.file == "registry.compat"):
+        names = ", ".join(patch.id for patch in adaptor._selection.patches)
+        warn(f"workers get registry.compat's patches only by importing your adaptor: {names}.")
+        transactions = [other for other in transactions if other is not adaptor]
     if not transactions:
         return {}
     stranded: list[str] = []
@@ -45,19 +48,21 @@ def for_transactions(transactions: Sequence[Transaction]) -> dict[str, str]:
 
 
 def _request(transaction: Transaction, stranded: list[str]) -> Request:
-    selection = transaction._selection
+    from registry._workers.fingerprint import option_names, reader_for
+
+    selection, reader = transaction._selection, reader_for(transaction)
     patches, registered = [], []
     for decision in transaction._decisions:
         patch = decision.patch
         portable = _portable(patch) if patch.file is None else patch
-        if portable is None or patch.file == "registry.compat" or not can_travel(portable):
+        if portable is None or not can_travel(portable):
             stranded.append(f"patch {patch.id!r} ({patch.where})")
         elif patch.file is None:
             registered.append(portable)
         else:
             patches.append(portable)
     disabled = {d.patch.id: d.detail for d in transaction._decisions if d.state == "disabled"}
-    needed = {name for patch in (*patches, *registered) for name in option_names(patch)}
+    needed = {name for patch in (*patches, *registered) for name in option_names(patch, reader)}
     options = {}
     for name in sorted(needed):
         value = transaction._options.get(name)

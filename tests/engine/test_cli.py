@@ -54,6 +54,7 @@ def test_explain(project):
         (["plan", "-o", "size"], "KEY=VALUE"),
         (["plan", "-m", "."], "cannot read it"),
         (["run", "-p", "train", "--", "no-such-command"], "no such command"),
+        (["bisect", "-p", "train", "--", "true"], "needs the option 'size'"),
         (["run", "--", "true"], "no patches are selected"),
         (["migrate", "absent"], "no such file"),
     ],

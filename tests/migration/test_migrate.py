@@ -98,6 +98,9 @@ def test_feature_class_is_guarded_by_its_own_argument(lib):
         ("for _ in things: pm.register_patch('a.b', new)", "the `for` on line 2"),
         ("[pm.register_patch(n, new) for n in names]", "not a plain statement"),
         ("run(MegatronAdaptation.register)", "not a plain statement"),
+        ("from x import MegatronAdaptation as A; ok and A.register('a.b', new)", "not a plain"),
+        ("from registry import register_patch as rp; x = rp('a.b', new)", "not a plain"),
+        ("import torch_npu; pm.register_patch('a.b', torch_npu)", "a module or a local name"),
         ("pm.remove_wrappers('a.b', 'x_wrapper')", "no form for remove_wrappers"),
         ("pm.register_patch('a.b', new", "cannot be parsed"),
     ],
@@ -120,3 +123,39 @@ def test_source_is_not_run_and_findings_exit_1(lib):
     manifest = yaml.safe_load(result.stdout)
     assert manifest["patches"]["odd"]["targets"] == {"a.b": {"value": 8}}
     assert json.loads(lib.cli("migrate", "odd.py", "--json").stdout)["manifest"] == manifest
+
+
+def test_helpers_take_their_callers_guards_and_order(lib):
+    lib.modules(
+        helpers="""
+            from ours.fixes import a_wrapper, b_decorator
+            def late(): pm.register_patch("up.mod.f", a_wrapper)
+            def early(): pm.register_patch("up.mod.f", b_decorator)
+        """,
+        setup="""
+            import helpers
+            parser.add_argument("--use-late", action="store_true")
+            class Adaptor:
+                def one(self): helpers.late()
+                def patch(self, args):
+                    helpers.early()
+                    if args.use_late:
+                        self.one()
+        """,
+    )
+    lib.write("patches.yaml", lib.cli("migrate", ".").stdout)
+    from up import mod
+
+    for options, expected in (({}, "b(f)"), ({"use_late": True}, "a(b(f))")):
+        registry.apply(options=options)
+        assert mod.f() == expected
+
+
+def test_order_that_the_source_does_not_show_is_listed(lib):
+    source = """
+        from ours.fixes import a_wrapper, b_decorator
+        def one(): pm.register_patch("up.mod.f", a_wrapper)
+        def two(): pm.register_patch("up.mod.f", b_decorator)
+    """
+    (untranslated,) = migrate(lib.write("odd.py", source)).untranslated
+    assert "either may run first" in untranslated.reason

@@ -305,3 +305,22 @@ def test_module_dropped_by_an_installed_package_is_missing(project):
     project.lock()
     (project.site / "tool.py").unlink()
     assert project.check().states == {"tool.f": "missing"}
+
+
+@pytest.mark.parametrize(
+    ("target", "before", "after", "state"),
+    [
+        ("up.K.m", "", "del K.m", "unknown"),
+        ("up.K.m", "@rework\n", "", "changed"),
+        ("up.f", "", "globals()['f'] = lambda: 1", "signature"),
+        ("up.f", "", "setattr(sys.modules[__name__], 'f', lambda: 1)", "signature"),
+        ("up.f", "", "for name in NAMES: globals()[name] = None", "unknown"),
+    ],
+)
+def test_definition_that_is_reworked_afterwards_is_not_ok(project, target, before, after, state):
+    source = "class K:\n    def m(self): ...\ndef f(a): ...\n"
+    project.install(source)
+    project.manifest([target])
+    project.lock()
+    project.install(before + source + after)
+    assert project.check().states == {target: state}

@@ -31,7 +31,10 @@ def audited(project):
         """,
         train="""
             import multiprocessing, pickle, up
-            def work(): up.hot()
+            def work():
+                up.hot()
+                if FORKED: up.lost = print
+            FORKED = __name__ == "__main__"
             if __name__ == "__main__":
                 print("its own output")
                 pickle.loads(pickle.dumps(up.hot))()
@@ -41,7 +44,6 @@ def audited(project):
                     process.join()
                 assert up.Layer(3).size == 3
                 up.Layer.static()
-                up.lost = print
         """,
     )
     project.targets(

@@ -27,6 +27,12 @@ TESTS = """
         def test_gets_the_outer_options_back(self):
             assert up.f() == "patched(f)"
 
+    @pytest.mark.parametrize("name", ["f", "g"])
+    def test_compat(patch_registry, name):
+        registry.compat.MegatronAdaptation.register(f"up.{name}", lambda: "")
+        registry.compat.MegatronAdaptation.apply()
+        assert len(up.f() + up.g()) == 1
+
     def test_nothing_is_left():
         assert (up.f(), up.g(), registry.plan().patches) == ("f", "g", [])
 
@@ -42,6 +48,6 @@ def test_plugin_reverts_and_reports_leaks(job):
     job.modules(test_theirs=TESTS)
     env = {"PATCH_REGISTRY_MANIFEST": "conf/patches.yaml"}
     result = job.run(sys.executable, "-m", "pytest", "-q", "--strict-markers", env=env)
-    assert "6 passed, 1 xfailed" in result.stdout, result.stdout
+    assert "8 passed, 1 xfailed" in result.stdout, result.stdout
     report = result.stdout.partition("left patches behind")[2].splitlines()[1:-1]
     assert report == ["test_theirs.py::test_leaks: fix"]

@@ -110,3 +110,15 @@ def test_needs_a_process_group_only_in_a_job(job, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(registry.PatchError, match="init_process_group"):
         registry.verify_ranks()
+
+
+def test_source_behind_a_re_export_and_a_package_of_another_name_count(job):
+    job.modules(front="from back import g", back="def g(): return 0")
+    job.write("ms_up-3.0.dist-info/METADATA", "Name: ms-up\nVersion: 3.0\n")
+    job.write("ms_up-3.0.dist-info/top_level.txt", "up\n")
+    job.targets("up.g: front.g")
+    transaction = registry.apply()
+    before = describe_process([transaction])
+    job.modules(back="def g(): return 1")
+    assert describe_process([transaction]) != before
+    assert before["package ms-up"] == "3.0"

@@ -128,3 +128,12 @@ def test_python_without_the_package_says_so_in_one_line(job):
 
 def test_nothing_happens_in_a_process_that_did_not_ask(job):
     assert job.python(f"import sys; {SHOW}; print('registry' in sys.modules)") == "f\nFalse"
+
+
+def test_scripts_own_registry_module_is_not_hidden_in_silence(job):
+    job.write("own/registry.py")
+    job.write("own/train.py")
+    assert "gives patch-registry in this process" in run(job, PYTHON, "own/train.py").stderr
+    hidden = run(job, "env", "PYTHONPATH=own", PYTHON, "own/train.py").stderr
+    assert "another `registry` hides it" in hidden
+    assert "Traceback" not in hidden

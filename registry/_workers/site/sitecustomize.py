@@ -22,9 +22,10 @@ def _start():
     # type: () -> None
     try:
         from registry._workers.boot import boot
-    except (ImportError, SyntaxError):
-        sys.stderr.write("patch-registry is not installed for " + sys.executable)
-        sys.stderr.write(", so this process runs without patches.\n")
+    except (ImportError, SyntaxError) as error:
+        words = ["patch-registry is not installed for", sys.executable, "or another `registry`"]
+        words += ["hides it (" + str(error) + "), so this process runs without patches.\n"]
+        sys.stderr.write(" ".join(words))
     else:
         boot()
 
