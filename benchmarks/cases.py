@@ -90,22 +90,24 @@ def lazy_import():
     """Our share of one import, timed from inside: two whole imports differ by more than that."""
     paths = targets()
     spent = seconds(lambda: register_and_apply(paths))
+    from registry._binding import hook
     from registry._binding.binder import binder
 
-    def timed(method):
+    def timed(method, sign=1):
         def call(*args, **kwargs):
             nonlocal inside
             start = time.perf_counter()
             try:
                 return method(*args, **kwargs)
             finally:
-                inside += time.perf_counter() - start
+                inside += sign * (time.perf_counter() - start)
 
         return call
 
     inside = 0.0
     binder.hook.find_spec = timed(binder.hook.find_spec)
     binder.hook._finish = timed(binder.hook._finish)
+    hook.find_spec = timed(hook.find_spec, -1)  # the real finders, which any import runs
     whole = seconds(lambda: __import__("megatron.core"))
     return {"ours": spent + inside, "alone": whole - inside}
 

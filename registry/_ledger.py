@@ -174,7 +174,7 @@ class Ledger:
             doomed = list(self.open)
             self.drop(doomed)
         cause = str(error) if isinstance(error, PatchError) else describe(error)
-        logger.error("a transaction is undone: %s", cause)
+        logger().error("a transaction is undone: %s", cause)
         for transaction in doomed:
             transaction._failure = cause
         self.failed += tuple(doomed)

@@ -1,18 +1,31 @@
 """What the library says while it runs."""
 
-import logging
 import os
+import sys
 import warnings
+from typing import TYPE_CHECKING
 
 from registry._errors import PatchWarning
 
-logger = logging.getLogger("registry")
+if TYPE_CHECKING:
+    from logging import Logger
+
+
+def logger() -> "Logger":
+    import logging  # here, as it would be a fifth of a worker's start
+
+    return logging.getLogger("registry")
+
+
+def is_logging() -> bool:
+    """Whether the program has set up a log that would receive ours."""
+    return "logging" in sys.modules and logger().hasHandlers()
 
 
 def warn(message: str) -> None:
     """Warn on every rank, in the log too where there is one to receive it."""
-    if logger.hasHandlers():
-        logger.warning("%s", message)
+    if is_logging():
+        logger().warning("%s", message)
     warnings.warn(message, PatchWarning, stacklevel=2)
 
 

@@ -1,7 +1,6 @@
 """The public entry points."""
 
 import importlib
-import logging
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +12,7 @@ from registry._binding.kinds import unwrap
 from registry._binding.locate import Found, Locator, Question, Waiting, explain_absence, is_absent
 from registry._errors import PatchError, TargetError
 from registry._ledger import Ledger
-from registry._log import is_first_rank, logger, warn
+from registry._log import is_first_rank, is_logging, logger, warn
 from registry._model import Patch, When, is_target_path, split_path
 from registry._modules import is_loading
 from registry._plan.beside import modules_beside
@@ -28,6 +27,7 @@ from registry._status import uniform
 from registry._transaction import Transaction
 
 MAX_LOGGED_PATCHES = 30
+_INFO = 20
 
 
 class Registry:
@@ -104,8 +104,8 @@ class Registry:
                 warn(f"{selection.file} has no `default` profile and none was named: no patches.")
             return self._begin(selection, options, self._registered.values(), lazy, strict)
         except PatchError as error:
-            if logger.hasHandlers():  # else it would be printed just before its own traceback
-                logger.error("%s", error)
+            if is_logging():  # else it would be printed just before its own traceback
+                logger().error("%s", error)
             raise
 
     def revert(self) -> None:
@@ -181,7 +181,7 @@ class Registry:
             binder.hook.release(transaction)
             raise
         transaction = self._ledger.begin(transaction, lazy=lazy, rebind=rebind)
-        if logger.isEnabledFor(logging.INFO) and is_first_rank():
+        if is_logging() and logger().isEnabledFor(_INFO) and is_first_rank():
             _log_summary(selection, transaction.report)
         return transaction
 
@@ -189,7 +189,7 @@ class Registry:
 def _log_summary(selection: Selection, report: Report) -> None:
     shown = report.patches if len(report.patches) <= MAX_LOGGED_PATCHES else []
     lines = "".join(f"\n  {patch}" for patch in shown)
-    logger.info("%s: %s%s", ", ".join(selection.profiles) or "patches", report.summary(), lines)
+    logger().info("%s: %s%s", ", ".join(selection.profiles) or "patches", report.summary(), lines)
 
 
 default: Registry = Registry()

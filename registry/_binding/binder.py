@@ -7,8 +7,8 @@ one object must see each other's layers, or they could not be reverted in either
 import importlib
 import os
 import sys
-import threading
 import time
+from _thread import get_ident
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -101,8 +101,8 @@ class Binder:
             self.executed(name, fresh=False)
 
     def watches(self, name: str) -> bool:
-        if name in self.records.watchers:
-            return True
+        if name in self.records.watchers or not self.records.blocked:
+            return name in self.records.watchers
         # Any import in these packages may be the one after which a replacement can be had.
         return any(
             binding.blocker
@@ -167,7 +167,7 @@ def _is_being_found(name: str) -> bool:
     bootstrap: Any = sys.modules["_frozen_importlib"]
     reference = bootstrap._module_locks.get(name)
     owner = getattr(reference and reference(), "owner", None)
-    return owner not in (None, threading.get_ident()) and not is_loading(name.rpartition(".")[0])
+    return owner not in (None, get_ident()) and not is_loading(name.rpartition(".")[0])
 
 
 def _forget_compiled_code() -> None:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-import threading
+from _thread import RLock, get_ident
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -37,7 +37,7 @@ class ImportHook:
         self._searching: set[tuple[int, str]] = set()
         self._running: set[str] = set()  # modules whose end we will hear of through their loader
         self._own_list: list[Any] = []  # the interpreter's, while ours stands in for it
-        self.lock = threading.RLock()
+        self.lock = RLock()
 
     def hold(self, holder: object, beside: Mapping[str, str]) -> None:
         """Install the hook. `beside` names top-level modules and the folder that has each."""
@@ -84,8 +84,7 @@ class ImportHook:
                 self.lock.release()
         watched = self._listener.watches(name)
         has_siblings = path is None and any(list(self._holders.values()))
-        search = (threading.get_ident(), name)
-        if not (watched or has_siblings) or search in self._searching:
+        if not (watched or has_siblings) or (search := (get_ident(), name)) in self._searching:
             return None
         self._searching.add(search)  # other hooks ask all finders too, and so come back here
         try:

@@ -44,14 +44,14 @@ class Problem(NamedTuple):
 
 
 class _Node(NamedTuple):
-    event: Any
-    children: list["_Node"]  # of a mapping: key, value, key, value
+    """Only what is needed of an event. Keeping those makes the collector slow on large files."""
+
+    kind: str  # plain, quoted, list or mapping
+    content: Any  # the text, or the children: for a mapping key, value, key, value
+    line: int
+    tag: str | None
     size: int = 1
     depth: int = 1
-
-    @property
-    def line(self) -> int:
-        return int(self.event.start_mark.line) + 1
 
 
 class Document:
@@ -133,61 +133,66 @@ class Document:
         return match is not None
 
     def _compose(self, text: str) -> _Node | None:
-        stack = [_Node(None, [])]
+        children: list[_Node] = []
+        stack: list[tuple[Any, list[_Node]]] = []
         anchors: dict[str, _Node] = {}
         values = 0
+        event: Any
         for event in yaml.parse(text, _Parser):
-            line = _Node(event, []).line
-            if isinstance(event, yaml.CollectionStartEvent):
-                stack.append(_Node(event, []))
+            line = event.start_mark.line + 1
+            if isinstance(event, yaml.ScalarEvent):
+                node = _Node("quoted" if event.style else "plain", event.value, line, event.tag)
+            elif isinstance(event, yaml.CollectionStartEvent):
+                stack.append((event, children))
+                children = []
                 if len(stack) > MAX_DEPTH:
                     raise self._fatal(line, f"nesting is over the limit of {MAX_DEPTH} levels.")
                 continue
-            if isinstance(event, yaml.ScalarEvent):
-                node, values = _Node(event, []), values + 1
             elif isinstance(event, yaml.CollectionEndEvent):
-                start, children, *_ = stack.pop()
-                size = 1 + sum(child.size for child in children)
-                depth = 1 + max((child.depth for child in children), default=0)
-                node, values = _Node(start, children, size, depth), values + 1
+                kind = "list" if isinstance(event, yaml.SequenceEndEvent) else "mapping"
+                size, depth = 1, 1
+                for child in children:
+                    size, depth = size + child.size, max(depth, child.depth + 1)
+                content, (event, children) = tuple(children), stack.pop()
+                node = _Node(kind, content, event.start_mark.line + 1, event.tag, size, depth)
             elif isinstance(event, yaml.AliasEvent):
                 if event.anchor not in anchors:
                     raise self._fatal(line, f"the alias *{event.anchor} has no anchor before it.")
                 node = anchors[event.anchor]
-                values += node.size
+                values += node.size - 1
             else:
                 continue
+            values += 1
             if values > MAX_VALUES or node.depth > MAX_DEPTH:
                 limits = f"{MAX_VALUES:,} values and {MAX_DEPTH} levels of nesting"
                 raise self._fatal(line, f"with aliases expanded, it is over the limit of {limits}.")
-            if node.event.anchor:
-                anchors[node.event.anchor] = node
-            stack[-1].children.append(node)
-        roots = [root for root in stack[0].children if getattr(root.event, "value", None) != ""]
+            if event.anchor:
+                anchors[event.anchor] = node
+            children.append(node)
+        roots = [root for root in children if root.content != ""]
         if len(roots) > 1:
             raise self._fatal(roots[1].line, "a manifest is one YAML document. Use `include:`.")
         return roots[0] if roots else None
 
     def _convert(self, node: _Node, path: Path, *, typed: bool) -> Any:
         """Scalars stay as written, except in options and values, where YAML's types count."""
-        event = node.event
-        if event.tag and event.tag != "tag:yaml.org,2002:str":
-            if event.tag.startswith("!=") and self._quote_specifier(node.line):
-                return event.tag
-            tag = event.tag.replace("tag:yaml.org,2002:", "!!")
+        if node.tag and node.tag != "tag:yaml.org,2002:str":
+            if node.tag.startswith("!=") and self._quote_specifier(node.line):
+                return node.tag
+            tag = node.tag.replace("tag:yaml.org,2002:", "!!")
             self._complain(node.line, f"the tag {tag} is not allowed: a manifest is plain data.")
-        if isinstance(event, yaml.ScalarEvent):
-            return self._scalar(event, typed=typed)
-        if isinstance(event, yaml.SequenceStartEvent):
-            self._lines.update(((*path, i), child.line) for i, child in enumerate(node.children))
-            return [self._convert(c, (*path, i), typed=typed) for i, c in enumerate(node.children)]
+        if isinstance(node.content, str):
+            return self._scalar(node, typed=typed)
+        if node.kind == "list":
+            self._lines.update(((*path, i), child.line) for i, child in enumerate(node.content))
+            return [self._convert(c, (*path, i), typed=typed) for i, c in enumerate(node.content)]
         merged: dict[Any, Any] = {}
         own: dict[Any, Any] = {}
-        for key, value in zip(node.children[::2], node.children[1::2], strict=True):
-            if not isinstance(key.event, yaml.ScalarEvent):
+        for key, value in zip(node.content[::2], node.content[1::2], strict=True):
+            if not isinstance(key.content, str):
                 self._complain(key.line, "a key must be plain text.")
                 continue
-            name = self._scalar(key.event, typed=True) if "value" in path[2:] else key.event.value
+            name = self._scalar(key, typed=True) if "value" in path[2:] else key.content
             if name == "<<":
                 sources = self._convert(value, path, typed=typed)
                 for source in reversed(sources) if isinstance(sources, list) else [sources]:
@@ -204,9 +209,9 @@ class Document:
                 own[name] = self._convert(value, (*path, name), typed=is_data)
         return {**merged, **own}
 
-    def _scalar(self, event: Any, *, typed: bool) -> Any:
-        text = event.value
-        if not event.implicit[0]:  # quoted, or a block
+    def _scalar(self, node: _Node, *, typed: bool) -> Any:
+        text = node.content
+        if node.kind == "quoted" or node.tag:
             return text
         if text in ("", "~", "null", "Null", "NULL"):
             return None
