@@ -3,7 +3,7 @@
 # Everything is loaded on first use, so that a launcher pays nothing for `import registry`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from registry import compat as compat
+    import registry.compat as compat
     from registry._errors import ConflictError as ConflictError
     from registry._errors import ConstraintError as ConstraintError
     from registry._errors import LockError as LockError

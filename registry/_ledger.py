@@ -65,6 +65,7 @@ class Ledger:
             raise
         finally:
             self._release([result, new, *switched])
+        result._serial, result._is_repeat = next(_serials), result is not new
         self.failed = tuple(old for old in self.failed if not old._is_same_request(new))
         return result
 
@@ -131,6 +132,9 @@ class Ledger:
         """Make the bindings those of the transactions that `arrange` makes of the open ones."""
         made: dict[int, Activation] = {}  # the same for every attempt, which reuses their results
 
+        def recency(transaction: Transaction) -> tuple[bool, int]:
+            return transaction is applied, transaction._serial
+
         def edit(change: Change) -> None:
             transactions = arrange(self.open)
             refuse_conflicts({k: v for t in transactions for k, v in t._selection.excludes.items()})
@@ -138,8 +142,11 @@ class Ledger:
             for transaction in transactions:
                 for decision in transaction._decisions:
                     if decision.state == "pending":
-                        entry = decision.to_bind, transaction, id(decision)
-                        wanted[_identity(decision.patch)] = entry
+                        identity = _identity(decision.patch)
+                        rival = wanted.get(identity)
+                        # A shared patch keeps its place, and takes the latest apply's options.
+                        if not rival or recency(rival[1]) < recency(transaction):
+                            wanted[identity] = decision.to_bind, transaction, id(decision)
             active = {}
             for index, patch in enumerate(in_order([patch for patch, *_ in wanted.values()])):
                 identity = _identity(patch)

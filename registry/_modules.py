@@ -75,10 +75,17 @@ def is_importable(name: str) -> bool:
     module = sys.modules.get(name)
     if module is not None and not isinstance(module, StubModule):
         spec = namespace(module).get("__spec__")
-        if spec is not None and spec.loader is not None:
+        if spec is not None and spec.name == name and spec.origin:
             return True
     spec = find_spec(top)
     for part in rest:
         folders = spec and spec.submodule_search_locations
         spec = PathFinder.find_spec(part, list(folders)) if folders else None
-    return spec is not None
+    if spec is None or spec.submodule_search_locations is None or spec.origin:
+        return spec is not None
+    from glob import escape, iglob
+
+    # Any folder imports as a namespace package, a `wandb` of logs too.
+    patterns = ("*.py", "*.so", "*/*.py")
+    roots = map(escape, spec.submodule_search_locations or ())
+    return any(any(iglob(f"{root}/{pattern}")) for root in roots for pattern in patterns)

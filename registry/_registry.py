@@ -7,13 +7,21 @@ from typing import Any
 
 from registry._binding import sources
 from registry._binding.binder import binder
-from registry._binding.journal import ABSENT
+from registry._binding.journal import ABSENT, Attribute
 from registry._binding.kinds import unwrap
-from registry._binding.locate import Found, Locator, Question, Waiting, explain_absence, is_absent
+from registry._binding.locate import (
+    Found,
+    Locator,
+    Question,
+    Waiting,
+    explain_absence,
+    inherited,
+    is_absent,
+)
 from registry._errors import PatchError, TargetError
 from registry._ledger import Ledger
 from registry._log import is_first_rank, is_logging, logger, warn
-from registry._model import Patch, When, is_target_path, split_path
+from registry._model import Patch, When, blocks, is_target_path, split_path
 from registry._modules import is_loading
 from registry._plan.beside import modules_beside
 from registry._plan.conditions import Judge
@@ -23,7 +31,7 @@ from registry._plan.request import ManifestPath, Names, request
 from registry._plan.select import Selection
 from registry._registration import declare, repeats
 from registry._report import Report
-from registry._status import uniform
+from registry._status import forecast
 from registry._transaction import Transaction
 
 MAX_LOGGED_PATCHES = 30
@@ -78,9 +86,9 @@ class Registry:
     ) -> Report:
         """What `apply` would do with these arguments. It changes and imports nothing."""
         selection = request(profile, manifest, enable, disable, list(self._registered))
-        judge = Judge(Options(selection.defaults, options), load=None)
+        judge = Judge(Options(selection.defaults, options), None, binder.unpatched_environment())
         decisions = decide(selection, self._registered.values(), judge)
-        return Report([uniform(d, d.state, d.detail) for d in decisions])
+        return forecast(decisions, modules_beside(selection))
 
     def apply(
         self,
@@ -130,6 +138,13 @@ class Registry:
                 importlib.import_module(found.module)
         if not isinstance(found, Found) or is_absent(found):
             raise TargetError(explain_absence(dotted_path, found))
+        owner, name = found.place.owner, found.place.name
+        if isinstance(owner, type) and found.place.key not in binder.records.by_place:
+            old = self.original(dotted_path.rpartition(".")[0])  # the class may be a replacement
+            if isinstance(old, type) and old is not owner:
+                found = found._replace(
+                    place=Attribute(old, name), value=inherited(old.__mro__, name)
+                )
         value = binder.unpatched(found)
         if value is ABSENT:
             raise TargetError(f"{dotted_path} has no original: a patch created it.")
@@ -172,10 +187,14 @@ class Registry:
         try:
             transaction._beside = modules_beside(selection)
             binder.hook.hold(transaction, transaction._beside)
-            judge = Judge(options, load=lambda reference: sources.load(reference)[0])
+            judge = Judge(options, sources.load_now, binder.unpatched_environment())
             transaction._decisions = decide(selection, registered, judge)
             for decision in transaction._decisions:
-                for assumption in decision.assumptions if decision.state == "pending" else ():
+                # An assumed version can cause a skip only under `not`.
+                negates = any("not" in block for block in blocks(decision.patch.when))
+                for assumption in (
+                    decision.assumptions if decision.state == "pending" or negates else ()
+                ):
                     warn(f"{decision.patch.label}: {assumption}")
         except BaseException:
             binder.hook.release(transaction)

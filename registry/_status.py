@@ -1,13 +1,16 @@
 """Reading the state of a patch off its decision and its bindings."""
 
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from registry._binding.journal import ABSENT, same
+from registry._binding.locate import Found, Locator
 from registry._binding.rebind import spelling
 from registry._binding.records import Activation, Binding
-from registry._modules import direct_subclasses, is_loading
+from registry._modules import direct_subclasses, find_spec, is_loading, namespace, package_of
 from registry._plan.decide import Decision
-from registry._report import PatchReport, State, TargetReport
+from registry._report import PatchReport, Report, State, TargetReport
 
 _WORST_FIRST: tuple[State, ...] = ("displaced", "pending", "applied", "skipped")
 
@@ -19,6 +22,29 @@ def uniform(decision: Decision, state: State, detail: str) -> PatchReport:
         for target in decision.patch.targets
     )
     return PatchReport(decision.patch.id, state, _join([detail, *_asides(decision)]), targets)
+
+
+def forecast(decisions: list[Decision], beside: Mapping[str, str]) -> Report:
+    """A plan's report, with what `apply` would refuse where that can be seen without importing."""
+    targets = [t for d in decisions if d.state == "pending" for t in d.to_bind.targets]
+    known = {package_of(t.path) for t in targets if t.create} | {*beside, *sys.modules}
+    absent = {top for top in {package_of(t.path) for t in targets} - known if not find_spec(top)}
+    replaced: dict[str, Any] = {}
+    rows = []
+    for decision in decisions:
+        notes = [decision.detail]
+        for target in decision.to_bind.targets if decision.state == "pending" else ():
+            if (top := package_of(target.path)) in absent:
+                outcome = "skip it" if target.optional else "fail"
+                notes.append(f"apply would {outcome} here: there is no package {top!r}")
+            if target.action not in ("wrap", "stub") and not target.optional:
+                if not (
+                    target.force or same(replaced.get(target.path, target.source), target.source)
+                ):
+                    notes.append(f"apply would fail: an earlier patch replaces {target.path} too")
+                replaced[target.path] = target.source
+        rows.append(uniform(decision, decision.state, _join(notes)))
+    return Report(rows)
 
 
 def observe(decision: Decision, activation: Activation) -> PatchReport:
@@ -55,12 +81,20 @@ def _observe(binding: Binding) -> tuple[State, str]:
     lost = {key: h for key, h in slot.held.items() if not same(h.place.read(), h.after)}
     if slot.layers[binding].key in lost:
         return "displaced", f"someone else overwrote {path}: apply again to bind on top"
+    if binding.route and not binding.target.pinned:
+        now = Locator().locate(binding.names, binding.key)
+        if isinstance(now, Found) and now.place.key != slot.layers[binding].key:
+            return "displaced", f"someone else replaced the owner of {path}: apply again"
     notes = [f"someone else overwrote the alias {spelling(h.place)}" for h in lost.values()]
     if slot.base is not ABSENT and isinstance(slot.base, type) and slot.value is not slot.base:
         own = getattr(slot.value, "__mro__", ())
         heirs = (cls for cls in direct_subclasses(slot.base) if cls not in own)
         if names := ", ".join(f"{cls.__module__}.{cls.__qualname__}" for cls in heirs):
             notes.append(f"these subclasses keep the old {path}: {names}")
+    if binding.is_module:
+        inside = (item for item in sys.modules.copy().items() if item[0].startswith(f"{path}."))
+        if old := ", ".join(n for n, module in inside if namespace(module).get("__name__") == n):
+            notes.append(f"these were imported before and stay as they are: {old}")
     return "applied", _join(notes)
 
 

@@ -25,6 +25,9 @@ class Transaction:
         self._strict = strict
         self._beside: Mapping[str, str] = {}
         self._decisions: list[Decision] = []
+        self._serial = 0  # when it was last applied
+        self._is_repeat = False  # whether that apply found it in effect already
+        self._blocks: list[bool] = []
         self._failure: str | None = None
         self._on_failure: Callable[[BaseException], None] | None = None
 
@@ -38,10 +41,13 @@ class Transaction:
         self._ledger.drop([self])
 
     def __enter__(self) -> "Transaction":
+        self._blocks.append(self._is_repeat)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.revert()
+        """A block whose `apply` only repeated an earlier one leaves that in effect."""
+        if not self._blocks.pop():
+            self.revert()
 
     def __repr__(self) -> str:
         return f"<Transaction {', '.join(self._selection.profiles)}: {self.report.summary()}>"

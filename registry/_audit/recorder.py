@@ -73,8 +73,7 @@ class _Recorder:
                 setattr(counted, name, getattr(original, name, getattr(counted, name)))
             if function is not result:
                 return keep_kind(counted, result, Attribute(object, binding.names[-1]))
-            binds_self = hasattr(type(function), "__get__")
-            return counted if binds_self else staticmethod(counted)
+            return counted
         else:
             self.numbers[position] = BOUND
         return result

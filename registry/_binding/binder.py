@@ -14,14 +14,14 @@ from typing import Any, Literal
 
 from registry._binding.change import Change
 from registry._binding.hook import ImportHook
-from registry._binding.journal import Journal
+from registry._binding.journal import ABSENT, Journal
 from registry._binding.layers import Composer
 from registry._binding.locate import Found, Locator
 from registry._binding.rebind import Rebinder, spreads
 from registry._binding.records import Binding, Records
 from registry._errors import TargetError
 from registry._log import warn
-from registry._modules import is_loading, namespace, package_of
+from registry._modules import find_spec, is_loading, namespace, package_of
 
 # A change takes one attempt for each level of nesting in its paths, and one more.
 MAX_ATTEMPTS = 200
@@ -88,10 +88,19 @@ class Binder:
                         return slot.base
         return found.value
 
+    def unpatched_environment(self) -> dict[str, str]:
+        """Conditions are tested on this, or a patch could switch itself off at the next apply."""
+        variables = dict(os.environ)
+        for name, value in os.environ.items():
+            slot = self.records.by_place.get((id(os.environ), name))
+            if slot and value == slot.value:
+                variables[name] = slot.base
+        return {name: value for name, value in variables.items() if value is not ABSENT}
+
     def _catch_up(self, name: str) -> None:
         """Deal with an import that began before the hook watched it."""
         deadline = time.monotonic() + 1
-        while name not in sys.modules and _is_being_found(name) and time.monotonic() < deadline:
+        while _is_being_found(name) and time.monotonic() < deadline:
             time.sleep(0.001)
         if is_loading(name):
             spec = namespace(sys.modules.get(name)).get("__spec__")
@@ -101,8 +110,12 @@ class Binder:
             self.executed(name, fresh=False)
 
     def watches(self, name: str) -> bool:
-        if name in self.records.watchers or not self.records.blocked:
-            return name in self.records.watchers
+        if name in self.records.watchers or (
+            self.records.providers and self._replaced_parent(name)
+        ):
+            return True
+        if not self.records.blocked:
+            return False
         # Any import in these packages may be the one after which a replacement can be had.
         return any(
             binding.blocker
@@ -112,6 +125,8 @@ class Binder:
 
     def offers(self, name: str) -> Literal["always", "if absent"] | None:
         offers = [b for b in list(self.records.providers) if b.target.path == name]
+        if not offers and self._replaced_parent(name):
+            return "always"
         for binding in offers:
             # The replacement may import the module that it replaces, and then gets the real one.
             reference = binding.target.reference
@@ -120,9 +135,24 @@ class Binder:
         return "if absent" if any(b.target.reference is None for b in offers) else None
 
     def provide(self, name: str) -> None:
+        parent = self._replaced_parent(name)
+        if parent and name not in self.records.watchers:
+            child = parent.for_submodule(name)
+            self.change(lambda change: change.adopt(child))
         self._react(name, wanted=True)
         if name not in sys.modules:  # the replacement cannot be had yet, or was reverted
             importlib.import_module(name)
+
+    def _replaced_parent(self, name: str) -> Binding | None:
+        """The binding that replaced this module's package by one with such a submodule."""
+        package, _, child = name.rpartition(".")
+        slot = self.records.by_place.get((id(sys.modules), package))
+        binding = next(iter(slot.steps), None) if slot else None
+        if binding and binding.target.reference:
+            path = namespace(binding.source).get("__path__")
+            if path and find_spec(f"{binding.target.reference}.{child}", path):
+                return binding
+        return None
 
     def starting(self) -> None:
         if self.records.blocked:
@@ -160,14 +190,26 @@ class Binder:
                     break
         if failure:
             raise failure
+        for binding in list(self.records.blocked):
+            if binding.blocker and binding.module == name and _is_elsewhere(binding.blocker.module):
+                warn(
+                    f"{binding.label}: {binding.target.path} stays unpatched until another thread "
+                    f"has imported {binding.blocker.module}, which waits for this one."
+                )
+
+
+def _is_elsewhere(name: str) -> bool:
+    """Whether another thread holds the import lock of this module."""
+    bootstrap: Any = sys.modules["_frozen_importlib"]
+    reference = bootstrap._module_locks.get(name)
+    return getattr(reference and reference(), "owner", None) not in (None, get_ident())
 
 
 def _is_being_found(name: str) -> bool:
     """Whether another thread is past our hook but has not yet put the module in sys.modules."""
-    bootstrap: Any = sys.modules["_frozen_importlib"]
-    reference = bootstrap._module_locks.get(name)
-    owner = getattr(reference and reference(), "owner", None)
-    return owner not in (None, get_ident()) and not is_loading(name.rpartition(".")[0])
+    return (
+        name not in sys.modules and _is_elsewhere(name) and not is_loading(name.rpartition(".")[0])
+    )
 
 
 def _forget_compiled_code() -> None:

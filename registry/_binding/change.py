@@ -27,6 +27,7 @@ from registry._binding.locate import (
 )
 from registry._binding.rebind import Rebinder, Steps, result_of, spreads
 from registry._binding.records import Activation, Binding, Records, Slot
+from registry._binding.sources import homes
 from registry._errors import TargetError
 from registry._modules import is_loading, is_module, package_of, prefixes
 from registry._plan.options import Options
@@ -56,10 +57,19 @@ class Change:
     def add(self, activation: Activation) -> None:
         self.journal.set(activation, live=True)
         for binding in activation.bindings:
-            self.journal.put(self.records.bindings, binding, None)
-            if binding.is_module:
-                self.journal.put(self.records.providers, binding, None)
-            self._todo[binding] = None
+            self._enter(binding)
+
+    def adopt(self, binding: Binding) -> None:
+        """Add a binding to a patch that is in effect."""
+        if binding.activation.live:
+            self.journal.set(binding.activation, bindings=[*binding.activation.bindings, binding])
+            self._enter(binding)
+
+    def _enter(self, binding: Binding) -> None:
+        self.journal.put(self.records.bindings, binding, None)
+        if binding.is_module:
+            self.journal.put(self.records.providers, binding, None)
+        self._todo[binding] = None
 
     def remove(self, activation: Activation) -> None:
         records = self.records
@@ -270,8 +280,12 @@ class Change:
         if all(spelled.key != place.key for spelled in slot.layers.values()):
             self.journal.put(self.records.by_place, place.key, ABSENT)
             return None
-        self.journal.set(slot, base=value)
-        self.journal.set(slot, inherits=slot.inherits and place.read() is ABSENT)
+        # They may have kept what they found there, to call it. That must not lead back to them.
+        theirs = {
+            name for name in homes(value, slot.base) if package_of(name) != package_of(slot.module)
+        }
+        inherits = slot.inherits and place.read() is ABSENT
+        self.journal.set(slot, base=value, inherits=inherits, displacers=slot.displacers | theirs)
         return slot
 
     def _slot_of_object(self, binding: Binding, found: Found) -> Slot | None:

@@ -44,6 +44,26 @@ class Place:
             self.owner[self.name] = value
 
 
+class Entry(Place):
+    """An entry of a table that is no plain dict, and may be lazy or lie over another."""
+
+    __slots__ = ("first",)
+
+    def __init__(self, owner: Any, name: Any) -> None:
+        super().__init__(owner, name)
+        self.first = self.read()
+
+    def read(self) -> Any:
+        return self.owner[self.name] if self.name in self.owner else ABSENT  # noqa: SIM401
+
+    def write(self, value: Any) -> None:
+        if value is self.first is not ABSENT and not isinstance(self.owner, dict):
+            super().write(ABSENT)  # in a ChainMap, that alone uncovers the original
+            if self.read() is value:
+                return
+        super().write(value)
+
+
 class Item(Place):
     """An item of a list."""
 

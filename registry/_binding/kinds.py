@@ -1,10 +1,10 @@
 """Keeping the kind of a class member: static, class method, property."""
 
-from functools import cached_property
-from types import ClassMethodDescriptorType, FunctionType
+from functools import cached_property, partial, wraps
+from types import ClassMethodDescriptorType, GetSetDescriptorType, MethodType
 from typing import Any
 
-from registry._binding.journal import ABSENT, Attribute, Place
+from registry._binding.journal import Attribute, Place
 
 _DESCRIPTORS = (staticmethod, classmethod, property, cached_property)
 
@@ -18,6 +18,8 @@ def unwrap(raw: Any) -> Any:
         return raw.fget
     if issubclass(kind, cached_property):
         return raw.func
+    if kind is GetSetDescriptorType:  # a property written in C
+        return raw.__get__
     return raw
 
 
@@ -35,8 +37,19 @@ def keep_kind(new: Any, raw: Any, place: Place) -> Any:
         return classmethod(new)
     if isinstance(raw, property):
         return raw.getter(new)
-    # A builtin or a partial on a class never gets `self`, but a function in its place would.
-    unbound = raw is not ABSENT and callable(raw) and not hasattr(type(raw), "__get__")
-    if isinstance(raw, staticmethod) or (unbound and isinstance(new, FunctionType)):
+    if isinstance(raw, GetSetDescriptorType):
+        return property(new, raw.__set__)
+    # A builtin or a partial on a class never gets `self`, and a function always does.
+    was_method, is_method = hasattr(type(raw), "__get__"), hasattr(type(new), "__get__")
+    if isinstance(raw, staticmethod) or (is_method and callable(raw) and not was_method):
         return staticmethod(new)
-    return new
+    is_bare = isinstance(new, partial) or not (is_method or isinstance(new, type | MethodType))
+    return _as_method(new) if was_method and is_bare else new
+
+
+def _as_method(function: Any) -> Any:
+    @wraps(function)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    return method

@@ -84,7 +84,7 @@ class Composer:
         except PatchError:
             self.current = binding
             raise
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, sources.Blocked) as error:
             binding.blocker = sources.find_blocker(error, binding.names)
             if binding.blocker:
                 return False
@@ -138,10 +138,11 @@ class Composer:
 
 def _load(binding: Binding) -> None:
     reference = binding.target.source
-    if binding.is_module:
-        binding.source, binding.home = sources.load_module(reference), reference
-    else:
-        binding.source, binding.home = sources.load(reference)
+    with sources.importing_for(reference, binding.names):
+        if binding.is_module:
+            binding.source, binding.home = sources.load_module(reference), reference
+        else:
+            binding.source, binding.home = sources.load(reference)
 
 
 def _contest(earlier: Layer | None, later: Layer) -> Layer:

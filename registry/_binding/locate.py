@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from registry._binding.journal import ABSENT, Attribute, Item, Managed, Place
+from registry._binding.journal import ABSENT, Attribute, Entry, Item, Managed, Place
 from registry._errors import suggest
 from registry._modules import find_spec, is_loading, is_module, namespace
 
@@ -195,10 +195,11 @@ def _entry(table: Any, text: str) -> Place | None:
         return Item(table, (number or 0) % len(table)) if fits else None
     if not hasattr(table, "get"):
         return None
+    kind = Place if type(table) is dict else Entry
     if quoted or text in table:
-        return Place(table, text[1:-1] if quoted else text)
+        return kind(table, text[1:-1] if quoted else text)
     for key in table:
         if str(key) == text or (isinstance(key, Enum) and key.name == text):
-            return Place(table, key)
+            return kind(table, key)
     numbered = number is not None and not any(isinstance(key, str) for key in table)
-    return Place(table, number if numbered else text)
+    return kind(table, number if numbered else text)

@@ -142,12 +142,13 @@ class Rebinder:
                     spelled[link.key] = link
         # A replacement's own module keeps the original, so that it can call it.
         own = _homes(slot, steps) if spreads(slot.place) and not _names(steps) else ()
-        keepers = {id(namespace(sys.modules.get(home))) for home in own}
+        keepers = {id(namespace(sys.modules.get(home))) for home in (*own, *slot.displacers)}
 
         claims = dict(slot.held)
         for holder in copies:
             # A name that a patch created has no original, and its importers keep what they got.
-            before = slot.value if slot.base is ABSENT else slot.base
+            below = next(iter(slot.steps.values())).below
+            before = slot.value if below is ABSENT else below
             claims[holder.place.key] = Held(holder.place, before, slot.value)
             for named in (layer for layer in slot.steps if layer.alias_names):
                 copied_as.setdefault(named.target.path, set()).add(holder.place.name)

@@ -79,6 +79,12 @@ class Binding:
     def label(self) -> str:
         return self.activation.patch._replace(where=self.target.where).label
 
+    def for_submodule(self, name: str) -> "Binding":
+        """When a package is replaced, each submodule is by the new package's of that name."""
+        source = f"{self.target.source}.{name.rpartition('.')[2]}"
+        target = self.target._replace(path=name, source=source, create=True)
+        return Binding(self.activation, target, self.index)
+
     def error(self, kind: type[E], text: str) -> E:
         return kind(f"{self.label}, target {self.target.path}: {text}")
 
@@ -113,6 +119,7 @@ class Slot:
         self.value = ABSENT  # what is bound
         self.held: Mapping[Key, Held] = {}
         self.bystanders: frozenset[Key] = frozenset()  # had `value` before we bound it
+        self.displacers: frozenset[str] = frozenset()  # modules that overwrote it meanwhile
         self.indexed: tuple[int, ...] = ()
 
 

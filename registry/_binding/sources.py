@@ -1,15 +1,17 @@
 """Importing a replacement, or telling which unfinished import is in its way."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from registry._binding.journal import ABSENT
 from registry._binding.kinds import unwrap
 from registry._binding.locate import inherited
 from registry._errors import suggest
-from registry._modules import find_spec, is_loading, is_module, namespace, prefixes
+from registry._modules import find_spec, is_loading, is_module, namespace, package_of, prefixes
 
 
 class Blocker(NamedTuple):
@@ -24,8 +26,51 @@ class Blocker(NamedTuple):
         return self.name is not None and _is_settled(self.module, self.name)
 
 
-class Blocked(Exception):
-    """Raised with a Blocker, when the replacement's own module is still being imported."""
+class Blocked(BaseException):
+    """Raised with a Blocker. No Exception, so that a replacement's own `try` lets it through."""
+
+
+# The top-level packages of the replacements that are being imported early.
+_early: list[str] = []
+
+
+class _Unfinished(ModuleType):
+    """A half-imported package, while a replacement is imported in the middle of it.
+
+    `hasattr`, `import *` and `try: from pkg import x` would take a name that comes later for
+    absent, and the replacement would be wrong for good.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        module = vars(self)["__name__"]
+        asker = package_of(sys._getframe(1).f_globals.get("__name__", ""))
+        is_probe = name == "__all__" or not name.startswith("__")
+        is_outside = asker in _early and asker != package_of(module)
+        if is_probe and is_outside and is_loading(module) and f"{module}.{name}" not in sys.modules:
+            raise Blocked(Blocker(module, None if name == "__all__" else name))
+        raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name, obj=self)
+
+
+@contextmanager
+def importing_for(reference: str, target: Sequence[str]) -> Iterator[None]:
+    """Guard the import of a replacement against the unfinished packages on its target's path."""
+    names = prefixes(reference.split("."))
+    is_imported = any(name in sys.modules for name in names[-2:])
+    if not is_imported and target[0].startswith("torch") and is_loading("torch"):
+        # Most of torch cannot be imported before it ends, and a failed try registers operators.
+        raise Blocked(Blocker("torch"))
+    loading = (sys.modules.get(name) for name in prefixes(target) if is_loading(name))
+    guarded: list[Any] = [module for module in loading if type(module) is ModuleType]
+    try:
+        _early.append(names[0])
+        for module in guarded:
+            module.__class__ = _Unfinished
+        yield
+    finally:
+        _early.remove(names[0])
+        for module in guarded:
+            if type(module) is _Unfinished:
+                object.__setattr__(module, "__class__", ModuleType)
 
 
 def load(reference: str) -> tuple[Any, str]:
@@ -51,6 +96,14 @@ def load(reference: str) -> tuple[Any, str]:
             raise LookupError(f"{owner} has no {name!r}.{suggest(name, dir(value))}")
         value = found
     return value, home
+
+
+def load_now(reference: str) -> Any:
+    """The object of a dotted name, for a caller that cannot wait."""
+    try:
+        return load(reference)[0]
+    except Blocked as blocked:
+        raise LookupError(f"{blocked.args[0].module} has not defined it yet.") from None
 
 
 def load_module(name: str) -> Any:

@@ -47,7 +47,7 @@ def init(manifest: ManifestOption = None, as_json: JsonOption = False) -> None:
     """Write a starter manifest, and the schema that editors check it with."""
     from registry._manifest.schema import json_schema
 
-    file = Path(manifest or "patches.yaml")
+    file = Path(manifest or "patches.yaml").expanduser()
     schema_file = file.with_name(SCHEMA_FILE)
     if file.exists():
         raise ManifestError(f"{file} exists already. Name another file with -m.")
@@ -120,7 +120,7 @@ def _facts(declared: Any, patch_id: str, profiles: Any, options: Any) -> dict[st
     from registry._plan.conditions import Judge
     from registry._plan.decide import decide
     from registry._plan.options import Options
-    from registry._plan.select import as_names, ordered, select
+    from registry._plan.select import as_names, from_environment, ordered, select
     from registry._status import uniform
 
     patch = declared.patches[patch_id]
@@ -133,7 +133,8 @@ def _facts(declared: Any, patch_id: str, profiles: Any, options: Any) -> dict[st
         )
     ]
     selection = select(declared, as_names(profiles) or holders[:1])
-    disabled = {} if patch.enabled else {patch_id: "by `enabled: false`"}
+    enabled = patch.enabled or patch_id in from_environment("PATCH_REGISTRY_ENABLE")
+    disabled = {} if enabled else {patch_id: "by `enabled: false`"}
     selection = selection._replace(patches=(patch,), disabled=disabled)
     try:
         (decision,) = decide(selection, (), Judge(Options(selection.defaults, options), load=None))

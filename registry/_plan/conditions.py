@@ -25,9 +25,15 @@ class Verdict(NamedTuple):
 class Judge:
     """Decides conditions against this machine and one set of options."""
 
-    def __init__(self, options: Options, load: Callable[[str], Any] | None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        load: Callable[[str], Any] | None,
+        environ: Mapping[str, str] = os.environ,
+    ) -> None:
         self.options = options
         self.load = load  # imports a `call`; None when nothing may be imported
+        self.environ = environ
         self.assumptions: list[str] = []
         self._installed = cache(versions.installed)
         self._device = cache(device.device)
@@ -82,7 +88,7 @@ class Judge:
     def _test_env(self, variables: Mapping[str, str]) -> Verdict:
         verdicts = []
         for name, wanted in variables.items():
-            value = os.environ.get(name)
+            value = self.environ.get(name)
             fact = f"${name} is {'unset' if value is None else repr(value)}"
             verdicts.append(_verdict(value == wanted, fact, repr(wanted)))
         return _all_of(verdicts)

@@ -56,10 +56,16 @@ class Options:
 HOW_TO_SET = "Pass it in `options=` or with -o, or give it a default under `options:`."
 
 
+def plain(value: Any) -> Any:
+    """An enum member as a manifest writes it: its text, an IntEnum's number, or else its name."""
+    if not isinstance(value, Enum):
+        return value
+    return value.value if isinstance(value.value, str) or isinstance(value, int) else value.name
+
+
 def comparable(value: Any) -> Any:
     """A value as conditions see it: command lines and config files hand over "2" and "true"."""
-    if isinstance(value, Enum):
-        value = value.value
+    value = plain(value)
     if not isinstance(value, str):
         return value
     if value.lower() in ("true", "false"):

@@ -4,13 +4,12 @@ import os
 import site
 import sys
 from collections.abc import Sequence
-from enum import Enum
 from typing import Any
 
 from registry._bundle import PACKAGE
 from registry._log import warn
 from registry._model import Patch
-from registry._plan.options import UNSET
+from registry._plan.options import UNSET, plain
 from registry._registration import name_of
 from registry._transaction import Transaction
 from registry._workers.boot import SEARCH
@@ -65,8 +64,7 @@ def _request(transaction: Transaction, stranded: list[str]) -> Request:
     needed = {name for patch in (*patches, *registered) for name in option_names(patch, reader)}
     options = {}
     for name in sorted(needed):
-        value = transaction._options.get(name)
-        value = value.value if isinstance(value, Enum) else value
+        value = plain(transaction._options.get(name))
         if can_travel(value):
             options[name] = value
         elif value is not UNSET:

@@ -30,7 +30,7 @@ def test_schema(project):
     assert json.loads(project.cli("schema").stdout) == json_schema()
 
 
-def test_plan(project):
+def test_plan(lib, project):
     project.manifest(MANIFEST)
     target = {"target": "up.mod.f", "state": "pending"}
     patch = {"id": "fix", "state": "pending", "detail": "option size is 2", "targets": [target]}

@@ -2,6 +2,7 @@ import logging
 import sys
 from argparse import Namespace
 from dataclasses import dataclass
+from enum import Enum
 
 import pytest
 
@@ -197,3 +198,13 @@ def test_changed_signature_warns_or_with_strict_fails(lib):
         registry.apply(lazy=False, strict=True)
     with pytest.warns(registry.PatchWarning, match=r"up.mod.f.*extra"):
         assert registry.apply(lazy=False).report["fix"].state == "applied"
+
+
+def test_enum_option_matches_by_name(decide):
+    options = {"backend": Enum("Backend", ["flash", "fused"]).flash}
+    assert decide("{options: {backend: flash}}", options=options).state == "pending"
+
+
+def test_folder_without_code_is_no_package(project, decide):
+    project.write("apex/README.md")
+    assert decide("{packages: {apex: absent}}").state == "pending"

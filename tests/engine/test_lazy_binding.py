@@ -198,3 +198,32 @@ def test_apply_from_inside_the_target_module(lib):
     import own
 
     assert own.f() == "new"
+
+
+@pytest.mark.parametrize(
+    "probe",
+    [
+        "try:\n from pkg import fast\nexcept ImportError:\n fast = str",
+        "import pkg\nfast = getattr(pkg, 'fast', str)",
+        "from pkg import *",
+    ],
+)
+def test_replacement_that_probes_the_half_imported_package(project, probe):
+    project.modules(
+        pkg="from . import mod\ndef fast(): return 'fast'",
+        pkg__mod="def f(): pass",
+        fixes=f"{probe}\ndef new(): return fast()",
+    )
+    project.targets("pkg.mod.f: fixes.new")
+    registry.apply()
+    import pkg
+
+    assert (pkg.mod.f(), type(pkg)) == ("fast", type(sys))
+
+
+def test_replacement_in_torch_may_import_any_of_torch(project):
+    pytest.importorskip("torch")
+    project.modules(fixes="import torch._dynamo\ndef silu(x): return 'ours'")
+    project.targets("torch.nn.functional.silu: fixes.silu")
+    code = "import registry; registry.apply(); import torch; print(torch.nn.functional.silu(0))"
+    assert project.python(code) == "ours"

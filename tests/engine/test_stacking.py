@@ -243,3 +243,58 @@ def test_variable_that_was_set_before_is_restored(lib, monkeypatch):
     with registry.apply():
         assert os.environ["SOME_FLAG"] == "1.10"
     assert os.environ["SOME_FLAG"] == "the old value"
+
+
+@pytest.mark.parametrize(("profile", "expected"), [("a", "a(their f)"), ("new", "new")])
+def test_binding_on_top_of_one_who_kept_our_value_to_call_it(lib, mod, profile, expected):
+    lib.modules(
+        other="from up import mod\nkept = mod.f\ndef g(): return f'their {kept()}'\nmod.f = g"
+    )
+    registry.apply(profile)
+    importlib.import_module("other")
+    registry.apply(profile)
+    assert mod.f() == expected
+    registry.revert()
+    assert mod.f() == "their f"
+
+
+def test_entry_is_displaced_when_its_table_is(lib, mod, states):
+    lib.targets("up.mod.TABLE[key]: fixes.new")
+    registry.apply()
+    mod.TABLE = {"key": None}
+    assert states() == {"fix": "displaced"}
+
+
+def test_shared_patch_has_the_latest_options(mod):
+    for profiles, tag in (("tagged", "x"), (["tagged", "rival"], "y"), ("tagged", "z")):
+        registry.apply(profiles, options={"tag": tag})
+        assert mod.f() == f"{tag}(f)"
+
+
+def test_block_that_repeats_an_apply_leaves_it_in_effect(mod):
+    with registry.apply("a"):
+        with registry.apply("a"):
+            pass
+        assert mod.f() == "a(f)"
+    assert mod.f() == "f"
+
+
+def test_patch_does_not_unmake_its_own_condition(lib, states):
+    lib.manifest("""
+        patches:
+          shim: {when: {packages: {ext: absent}}, targets: {ext: {module: fixes, create: true}}}
+          flag: {when: {not: {env: {OWN_FLAG: 1}}}, env: {OWN_FLAG: 1}}
+    """)
+    for _ in range(2):
+        registry.apply(lazy=False)
+        assert states() == {"shim": "applied", "flag": "applied"}
+
+
+def test_plan_says_what_apply_would_refuse(mod):
+    for path, source in (("up.mod.f", "fixes.new"), ("up.mod.f", "fixes.other"), ("no.f", "a.b")):
+        registry.register_patch(path, source)
+    assert [patch.detail for patch in registry.plan().patches] == [
+        "",
+        "apply would fail: an earlier patch replaces up.mod.f too",
+        "apply would fail here: there is no package 'no'",
+    ]

@@ -1,5 +1,6 @@
 """Rules 6, 7, 10, 15 and 16: what a path may name."""
 
+import functools
 import importlib.util
 import inspect
 import pickle
@@ -309,3 +310,51 @@ def test_report_names_subclasses_that_keep_the_old_base(kinds):
     registry.register_patch("kinds.Base", Better)
     detail = registry.apply().report["kinds.Base"].detail
     assert detail == "these subclasses keep the old kinds.Base: kinds.Child"
+
+
+def test_original_of_a_member_of_a_replaced_class(kinds):
+    class Better(kinds.Base):
+        def method(self):
+            return registry.original("kinds.Base.method")(self) + "!"
+
+    registry.register_patch("kinds.Base", Better)
+    registry.apply()
+    assert kinds.Base().method() == "method!"
+
+
+@pytest.mark.parametrize("bare", [id, functools.partial(id)])
+def test_bare_callable_in_a_methods_place_gets_self(kinds, bare):
+    registry.register_patch("kinds.Base.method", bare)
+    registry.apply()
+    instance = kinds.Base()
+    assert instance.method() == id(instance)
+
+
+def test_property_written_in_c_stays_a_property(project):
+    project.modules(files="import io\nclass Text(io.StringIO): pass")
+    registry.register_patch("files.Text.closed", lambda get: lambda it: [get(it)], wrap=True)
+    registry.apply()
+    assert importlib.import_module("files").Text().closed == [False]
+
+
+def test_entry_of_a_table_that_lies_over_another(lib):
+    lib.modules(tables="import collections\nTABLE = collections.ChainMap({}, {'key': 1})")
+    from tables import TABLE
+
+    lib.targets("tables.TABLE[key]: {value: 2}")
+    with registry.apply():
+        assert TABLE["key"] == 2
+    assert TABLE.maps == [{}, {"key": 1}]
+
+
+def test_submodules_of_a_replaced_package(project):
+    project.modules(old="", old__sub="WHO = 'old'", new="", new__sub="WHO = 'new'")
+    project.targets("old: {module: new}")
+    with registry.apply():
+        import new.sub
+        from old.sub import WHO
+
+        assert (WHO, new.sub.__name__) == ("new", "new.sub")
+    import old.sub
+
+    assert (old.sub.WHO, new.sub.WHO) == ("old", "new")
