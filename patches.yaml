@@ -92,6 +92,7 @@ patches:
       fp8_recipe is rowwise, rowwise_with_gw_hp or tensorwise; fp8_all_gather is true or false;
       and torchao supports fp8_all_gather only with fp8_recipe=tensorwise.
     when:
+      packages: {accelerate: ">=1.9,<1.17"}
       options:
         fp8_recipe: [rowwise, rowwise_with_gw_hp, tensorwise]
         fp8_all_gather: [true, false]

@@ -1,28 +1,15 @@
 """The public entry points."""
 
-import importlib
 import os
 from collections.abc import Iterable
 from typing import Any
 
-from registry._binding import sources
+from registry._binding import originals, sources
 from registry._binding.binder import binder
-from registry._binding.journal import ABSENT, Attribute
-from registry._binding.kinds import unwrap
-from registry._binding.locate import (
-    Found,
-    Locator,
-    Question,
-    Waiting,
-    explain_absence,
-    inherited,
-    is_absent,
-)
-from registry._errors import PatchError, TargetError
+from registry._errors import PatchError
 from registry._ledger import Ledger
 from registry._log import is_first_rank, is_logging, logger, warn
-from registry._model import Patch, When, blocks, is_target_path, split_path
-from registry._modules import is_loading
+from registry._model import Patch, When, blocks
 from registry._plan.beside import modules_beside
 from registry._plan.conditions import Judge
 from registry._plan.decide import decide
@@ -86,7 +73,7 @@ class Registry:
     ) -> Report:
         """What `apply` would do with these arguments. It changes and imports nothing."""
         selection = request(profile, manifest, enable, disable, list(self._registered))
-        judge = Judge(Options(selection.defaults, options), None, binder.unpatched_environment())
+        judge = Judge(Options(selection.defaults, options), None, originals.environment())
         decisions = decide(selection, self._registered.values(), judge)
         return forecast(decisions, modules_beside(selection))
 
@@ -126,29 +113,7 @@ class Registry:
 
     def original(self, dotted_path: str) -> Any:
         """What a target is without patches, as a wrapper would be given it. Imports the target."""
-        if not is_target_path(dotted_path):
-            raise TargetError(f"{dotted_path!r} is not a dotted name, such as 'pkg.mod.func'.")
-        locator = Locator()
-        while isinstance(found := locator.locate(*split_path(dotted_path)), Question | Waiting):
-            if isinstance(found, Question):
-                locator.ask(found)
-            elif is_loading(found.module):
-                raise TargetError(f"{dotted_path}: {found.module} has not defined it yet.")
-            else:
-                importlib.import_module(found.module)
-        if not isinstance(found, Found) or is_absent(found):
-            raise TargetError(explain_absence(dotted_path, found))
-        owner, name = found.place.owner, found.place.name
-        if isinstance(owner, type) and found.place.key not in binder.records.by_place:
-            old = self.original(dotted_path.rpartition(".")[0])  # the class may be a replacement
-            if isinstance(old, type) and old is not owner:
-                found = found._replace(
-                    place=Attribute(old, name), value=inherited(old.__mro__, name)
-                )
-        value = binder.unpatched(found)
-        if value is ABSENT:
-            raise TargetError(f"{dotted_path} has no original: a patch created it.")
-        return unwrap(value)
+        return originals.original(dotted_path)
 
     def worker_env(self) -> dict[str, str]:
         """Environment variables that give another process this one's profiles and options."""
@@ -187,7 +152,7 @@ class Registry:
         try:
             transaction._beside = modules_beside(selection)
             binder.hook.hold(transaction, transaction._beside)
-            judge = Judge(options, sources.load_now, binder.unpatched_environment())
+            judge = Judge(options, sources.load_now, originals.environment())
             transaction._decisions = decide(selection, registered, judge)
             for decision in transaction._decisions:
                 # An assumed version can cause a skip only under `not`.

@@ -4,9 +4,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from registry._binding.journal import ABSENT, same
+from registry._binding.journal import ABSENT, same, spelling
 from registry._binding.locate import Found, Locator
-from registry._binding.rebind import spelling
 from registry._binding.records import Activation, Binding
 from registry._modules import direct_subclasses, find_spec, is_loading, namespace, package_of
 from registry._plan.decide import Decision

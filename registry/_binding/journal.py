@@ -1,5 +1,6 @@
 """Places that hold a value, and the journal through which every write to one goes."""
 
+import sys
 from collections.abc import Hashable
 from enum import Enum
 from typing import Any
@@ -109,6 +110,21 @@ class Managed(Attribute):
 
     def read(self) -> Any:
         return getattr(self.owner, self.name, ABSENT)
+
+
+def spreads(place: Place) -> bool:
+    """Whether `from m import x` can copy what this place holds."""
+    return place.owner is sys.modules or (isinstance(place, Attribute) and is_module(place.owner))
+
+
+def spelling(place: Place) -> str:
+    """A place, for a message."""
+    owner = place.owner
+    if issubclass(type(owner), type):
+        return f"{owner.__module__}.{owner.__qualname__}.{place.name}"
+    names = namespace(owner) if isinstance(place, Attribute) else owner
+    module = names.get("__name__") if isinstance(names, dict) else None
+    return f"{module}.{place.name}" if module else str(place.name)
 
 
 class Journal:

@@ -6,23 +6,32 @@ from typing import Any
 
 from registry._binding import aliases
 from registry._binding.aliases import Holder, Holders
-from registry._binding.journal import ABSENT, Attribute, Journal, Key, Place, is_plain, same
+from registry._binding.copies import Copies
+from registry._binding.journal import (
+    ABSENT,
+    Attribute,
+    Journal,
+    Key,
+    Place,
+    is_plain,
+    same,
+    spelling,
+    spreads,
+)
 from registry._binding.layers import Composer
-from registry._binding.records import Binding, Held, Records, Slot, Step, copied_as
+from registry._binding.records import (
+    Binding,
+    Held,
+    Records,
+    Slot,
+    Steps,
+    copied_as,
+    listed_names,
+    result_of,
+)
 from registry._binding.sources import homes
 from registry._errors import TargetError, describe
-from registry._modules import is_module, namespace, package_of
-
-Steps = Mapping[Binding, Step]
-
-
-def spreads(place: Place) -> bool:
-    """Whether `from m import x` can copy what this place holds."""
-    return place.owner is sys.modules or (isinstance(place, Attribute) and is_module(place.owner))
-
-
-def result_of(steps: Steps) -> Any:
-    return next(reversed(list(steps.values()))).result if steps else ABSENT
+from registry._modules import namespace, package_of
 
 
 class Rebinder:
@@ -35,7 +44,7 @@ class Rebinder:
         self.warnings: list[str] = []
         self.stale_code = False  # whether something that may have been compiled has changed
         self.redirected: list[Binding] = []  # whose replacement followed another patch
-        self._origins: dict[int, dict[str, list[tuple[Any, str]]]] = {}
+        self.copies = Copies(records)
 
     def flush(self, slots: Mapping[Slot, Steps], fresh: str | None) -> None:
         """Write a batch, with one sweep. `fresh` is a module whose first import is just ending."""
@@ -48,7 +57,7 @@ class Rebinder:
             if spreads(slot.place):
                 values = (slot.base if steps else None, slot.value, result_of(steps))
                 ids.update(id(value) for value in values if not is_plain(value))
-                if slot.base is not ABSENT and _names(steps):
+                if slot.base is not ABSENT and listed_names(steps):
                     ids.add(id(slot.base))
                 # What was made during this import can only be held by modules imported in it.
                 made_here = id(slot.base) not in ids or aliases.defining_module(slot.base) in recent
@@ -69,36 +78,6 @@ class Rebinder:
         for slot, steps in slots.items():
             self._rebind(slot, steps, holders, late[slot])
 
-    def is_copy(self, slot: Slot, place: Place, seen: tuple[Key, ...] = ()) -> bool:
-        """Whether this holder of the slot's value got it through the patch."""
-        owner = self.records.by_place.get(place.key)
-        if owner is not None and place.key in owner.held:
-            return owner is slot
-        if place.key in slot.bystanders or place.key in seen:
-            return False
-        names = namespace(place.owner) if isinstance(place, Attribute) else place.owner
-        # What a wrapper made has no other way in. A replacement can be imported for itself.
-        is_named = slot.bystanders or all(layer.target.action != "wrap" for layer in slot.steps)
-        if is_named:
-            for module, name in reversed(self._origins_of(names).get(place.name, ())):
-                if namespace(module).get(name) is slot.value:
-                    return self.is_copy(slot, Attribute(module, name), (*seen, place.key))
-        listed = _names(slot.steps)
-        if place.name in listed or any(name == place.name for _, name in slot.held):
-            return True
-        if listed and is_named:
-            return False
-        rivals = self.records.by_object.get(id(slot.value), ())
-        taken = (key for rival in rivals for key in (*rival.held, *rival.bystanders))
-        return all(name != place.name for _, name in taken)
-
-    def _origins_of(self, names: Any) -> dict[str, list[tuple[Any, str]]]:
-        from registry._binding.provenance import origins
-
-        if id(names) not in self._origins:
-            self._origins[id(names)] = origins(names)
-        return self._origins[id(names)]
-
     def _copies(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
         if slot.base is ABSENT and (not steps or result_of(steps) is slot.value):
             return []
@@ -110,7 +89,7 @@ class Rebinder:
             for holder in holders.get(id(slot.value), ())
             if holder.place.key not in self.records.by_place
             and (holder.module or everywhere)
-            and self.is_copy(slot, holder.place)
+            and self.copies.is_copy(slot, holder.place)
         ]
 
     def _followers(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
@@ -118,7 +97,7 @@ class Rebinder:
         candidates = holders.get(id(slot.base), []) if spreads(slot.place) else []
         reach = _reach(steps)
         if reach == "none" or is_plain(slot.base):
-            names = _names(steps)
+            names = listed_names(steps)
             return [holder for holder in candidates if holder.module and holder.place.name in names]
         if reach == "all":
             own = {id(vars(layer)) for layer in slot.layers}
@@ -141,7 +120,7 @@ class Rebinder:
                 if any(link.read() is known for known in (ABSENT, slot.base, slot.value)):
                     spelled[link.key] = link
         # A replacement's own module keeps the original, so that it can call it.
-        own = _homes(slot, steps) if spreads(slot.place) and not _names(steps) else ()
+        own = _homes(slot, steps) if spreads(slot.place) and not listed_names(steps) else ()
         keepers = {id(namespace(sys.modules.get(home))) for home in (*own, *slot.displacers)}
 
         claims = dict(slot.held)
@@ -185,21 +164,7 @@ class Rebinder:
             journal.set(slot, bystanders=frozenset(key for key in others if key not in held))
         journal.set(slot, held=held, steps=steps, value=value)
         if spreads(slot.place):
-            self.index(slot)
-
-    def index(self, slot: Slot) -> None:
-        """Let other spellings find this slot by its original and by its value."""
-        objects = (slot.base, slot.value) if slot.layers else ()
-        ids = tuple({id(value) for value in objects if not is_plain(value)})
-        by_object = self.records.by_object
-        for stale in slot.indexed:
-            if stale not in ids:
-                others = tuple(other for other in by_object[stale] if other is not slot)
-                self.journal.put(by_object, stale, others or ABSENT)
-        for new in ids:
-            if new not in slot.indexed:
-                self.journal.put(by_object, new, (*by_object.get(new, ()), slot))
-        self.journal.set(slot, indexed=ids)
+            self.records.index(slot, journal)
 
     def _write(self, layer: Binding | None, place: Place, value: Any) -> None:
         try:
@@ -214,23 +179,9 @@ class Rebinder:
             self.redirected += (b for b in self.records.bindings if vars(b) is place.owner)
 
 
-def spelling(place: Place) -> str:
-    """A place, for a message."""
-    owner = place.owner
-    if issubclass(type(owner), type):
-        return f"{owner.__module__}.{owner.__qualname__}.{place.name}"
-    names = namespace(owner) if isinstance(place, Attribute) else owner
-    module = names.get("__name__") if isinstance(names, dict) else None
-    return f"{module}.{place.name}" if module else str(place.name)
-
-
 def _reach(*groups: Steps) -> str:
     modes = {layer.target.aliases for steps in groups for layer in steps}
     return "all" if "all" in modes else "auto" if "auto" in modes else "none"
-
-
-def _names(steps: Steps) -> set[str]:
-    return {name for layer in steps for name in layer.alias_names}
 
 
 def _homes(slot: Slot, steps: Steps) -> set[str]:

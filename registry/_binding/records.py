@@ -7,7 +7,7 @@ the outcome of an import and so hold whether or not a change goes through.
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from registry._binding.journal import ABSENT, Key, Place
+from registry._binding.journal import ABSENT, Journal, Key, Place, is_plain
 from registry._binding.sources import Blocker
 from registry._errors import PatchError
 from registry._model import Patch, Target, split_path
@@ -106,6 +106,17 @@ class Step(NamedTuple):
     result: Any
 
 
+Steps = Mapping[Binding, Step]  # the layers that take effect, lowest first
+
+
+def result_of(steps: Steps) -> Any:
+    return next(reversed(list(steps.values()))).result if steps else ABSENT
+
+
+def listed_names(steps: Steps) -> set[str]:
+    return {name for layer in steps for name in layer.alias_names}
+
+
 class Slot:
     """One patched object, under all of its spellings."""
 
@@ -115,7 +126,7 @@ class Slot:
         self.module = module
         self.inherits = place.read() is ABSENT and issubclass(type(place.owner), type)
         self.layers: Mapping[Binding, Place] = {}
-        self.steps: Mapping[Binding, Step] = {}  # the layers that take effect, lowest first
+        self.steps: Steps = {}
         self.value = ABSENT  # what is bound
         self.held: Mapping[Key, Held] = {}
         self.bystanders: frozenset[Key] = frozenset()  # had `value` before we bound it
@@ -133,3 +144,17 @@ class Records:
         self.bindings: dict[Binding, None] = {}
         self.providers: dict[Binding, None] = {}  # those that stand for a whole module
         self.blocked: dict[Binding, None] = {}
+
+    def index(self, slot: Slot, journal: Journal) -> None:
+        """Let other spellings find this slot by its original and by its value."""
+        objects = (slot.base, slot.value) if slot.layers else ()
+        ids = tuple({id(value) for value in objects if not is_plain(value)})
+        by_object = self.by_object
+        for stale in slot.indexed:
+            if stale not in ids:
+                others = tuple(other for other in by_object[stale] if other is not slot)
+                journal.put(by_object, stale, others or ABSENT)
+        for new in ids:
+            if new not in slot.indexed:
+                journal.put(by_object, new, (*by_object.get(new, ()), slot))
+        journal.set(slot, indexed=ids)

@@ -26,6 +26,7 @@ _UNQUOTED = re.compile(
 _EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+\Z")  # YAML 1.1 misses 1e-5
 _LOOKALIKES = {
     "\t": "a tab",
+    "```": "a Markdown fence",
     "\xa0": "a no-break space",
     "\u3000": "a full-width space",
     "\uff1a": "a full-width colon",
@@ -113,7 +114,8 @@ class Document:
                 marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
                 lines = [min(mark.line + 1, len(self._source)) for mark in marks] or [1]
                 if len(self.problems) >= 20 or not any(map(self._quote_specifier, lines)):
-                    line = next((line for line in lines if self.lookalike(line)), lines[0])
+                    near = (*lines, max(lines[0] - 1, 1))
+                    line = next((line for line in near if self.lookalike(line)), lines[0])
                     start = f" ({error.context}, from line {lines[-1]})" if error.context else ""
                     text = f"invalid YAML: {error.problem}{start}.{self.lookalike(line)}"
                     raise self._fatal(line, text) from None

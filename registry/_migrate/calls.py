@@ -5,12 +5,10 @@ from collections.abc import Sequence
 from importlib.util import resolve_name
 from typing import Any, NamedTuple
 
+from registry._migrate.arguments import LOCAL, dotted, translate
 from registry._migrate.guards import Guards, Untranslatable, conjoin, negate
-from registry._model import When, is_dotted, is_target_path
+from registry._model import When
 
-_PARAMETERS = ("orig_func_name", "new_func", "force_patch", "create_dummy", "check_patch")
-_NATIVE_NAMES = {"dotted_path": "orig_func_name", "replacement": "new_func"}
-_LOCAL = "<local>"  # before the name of a function that can be called but not imported
 _DEFAULT_LEVEL = 2
 _REMOVALS = ("remove_wrappers", "remove_patches")
 
@@ -127,7 +125,7 @@ class Finder:
     def _block(self, body: Sequence[ast.stmt], scope: Scope, definitions: list[Any]) -> Scope:
         for node in body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                local = "" if scope.function == self.module else _LOCAL
+                local = "" if scope.function == self.module else LOCAL
                 scope.names[node.name] = f"{local}{scope.function}.{node.name}"
                 definitions.append((node, scope))
             elif isinstance(node, ast.If):
@@ -146,12 +144,12 @@ class Finder:
 
     def _note_sites(self, statement: ast.stmt, scope: Scope) -> None:
         for node in ast.walk(statement):
-            if isinstance(node, ast.Call) and (callee := self._dotted(node.func, scope.names)):
+            if isinstance(node, ast.Call) and (callee := dotted(node.func, scope.names)):
                 is_plain = node is getattr(statement, "value", None)
                 doubt = scope.doubt or (
                     None if is_plain else f"the expression on line {node.lineno}"
                 )
-                callee, when = callee.removeprefix(_LOCAL), conjoin([*scope.when])
+                callee, when = callee.removeprefix(LOCAL), conjoin([*scope.when])
                 self.sites.append(Site(node.lineno, scope.function, callee, when, doubt))
 
     def _branch(self, node: ast.If, scope: Scope, definitions: list[Any]) -> Scope:
@@ -207,7 +205,7 @@ class Finder:
                 names[alias.asname or alias.name] = f"{module}.{alias.name}" if module else None
         else:
             value = node.value if isinstance(node, ast.Assign | ast.AnnAssign) else None
-            meaning = value if isinstance(value, ast.Constant) else self._dotted(value, names)
+            meaning = value if isinstance(value, ast.Constant) else dotted(value, names)
             if value is not None and self._is_registration(value, names):
                 meaning = meaning or ast.unparse(value)
             plain = getattr(node, "targets", None) or [getattr(node, "target", None)]
@@ -216,17 +214,10 @@ class Finder:
                     own = f"{self.module}.{part.id}" if scope.function == self.module else None
                     names[part.id] = (meaning or own) if part in plain else None
 
-    def _dotted(self, node: ast.expr | None, names: dict[str, Any]) -> str | None:
-        if isinstance(node, ast.Attribute):
-            owner = self._dotted(node.value, names)
-            return f"{owner}.{node.attr}" if owner else None
-        meaning = names.get(node.id) if isinstance(node, ast.Name) else None
-        return meaning if isinstance(meaning, str) else None
-
     def _is_registration(self, node: ast.expr, names: dict[str, Any]) -> bool:
         if not isinstance(node, ast.Name | ast.Attribute):
             return False
-        callee = self._dotted(node, names) or ast.unparse(node)
+        callee = dotted(node, names) or ast.unparse(node)
         owner, _, method = callee.rpartition(".")
         is_adaptation = "Adaptation" in owner or (self._adapts and owner != "atexit")
         return method == "register_patch" or (method == "register" and is_adaptation)
@@ -236,76 +227,13 @@ class Finder:
             return
         self._handled.add(node.func)
         try:
-            self.calls.append(self._translate(node, scope))
-        except Untranslatable as reason:
-            self.untranslated.append((node.lineno, str(reason)))
-
-    def _translate(self, node: ast.Call, scope: Scope) -> Call:
-        callee = self._dotted(node.func, scope.names) or ast.unparse(node.func)
-        if any(isinstance(a, ast.Starred) for a in node.args) or any(
-            not k.arg for k in node.keywords
-        ):
-            raise Untranslatable("the arguments are unpacked at run time")
-        given = dict(zip(_PARAMETERS, node.args, strict=False))
-        given.update((_NATIVE_NAMES.get(k.arg or "", k.arg or ""), k.value) for k in node.keywords)
-
-        def constant(name: str, default: Any = None) -> Any:
-            return _evaluate(given[name], scope.names) if name in given else default
-
-        path = constant("orig_func_name")
-        if not (isinstance(path, str) and (is_dotted(path) or is_target_path(path))):
-            raise Untranslatable(f"the target {path!r} is no dotted name")
-        is_native = callee == "registry.register_patch"
-        source = self._dotted(given.get("new_func"), scope.names)
-        if source and ("." not in source or source.startswith(_LOCAL)):
-            raise Untranslatable(f"`{ast.unparse(given['new_func'])}` is a module or a local name")
-        value = None if source else constant("new_func")
-        if is_native and isinstance(value, str):
-            source = value
-        if "." not in path:
-            raise Untranslatable(
-                f"{path} is a bare module: `create: true` on a name in it makes it"
+            path, target, own, reason = translate(node, scope.names)
+            when = conjoin([*scope.when, own])
+            self.calls.append(
+                Call(node.lineno, scope.function, path, target, when, scope.doubt, reason)
             )
-        target: dict[str, Any]
-        if source:
-            by_name = not is_native and source.endswith(("wrapper", "decorator"))
-            target = {"wrap" if by_name or constant("wrap") else "replace": source}
-        else:
-            target = {"replace": "registry.compat.dummy"} if value is None else {"value": value}
-        if constant("create_dummy"):
-            target["create"] = True
-        if "wrap" not in target and constant("force_patch", "MindSporeAdaptation" in callee):
-            target["force"] = True
-        when = conjoin([*scope.when, constant("when") or {}])
-        return Call(
-            node.lineno, scope.function, path, target, when, scope.doubt, constant("reason")
-        )
-
-
-def _evaluate(node: ast.expr, names: dict[str, Any]) -> Any:
-    """A literal, a name for one, or text that is put together from such."""
-    if isinstance(node, ast.Name) and isinstance(names.get(node.id), ast.Constant):
-        return names[node.id].value
-    if isinstance(node, ast.JoinedStr):
-        parts = (p.value if isinstance(p, ast.FormattedValue) else p for p in node.values)
-        return "".join(str(_evaluate(part, names)) for part in parts)
-    try:
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-            return _evaluate(node.left, names) + _evaluate(node.right, names)
-        value = ast.literal_eval(node)
-    except (ValueError, TypeError):
-        raise Untranslatable(f"`{ast.unparse(node)}` is neither a literal nor importable") from None
-    if not _fits_yaml(value):
-        raise Untranslatable(f"YAML has no form for `{ast.unparse(node)}`")
-    return value
-
-
-def _fits_yaml(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(map(_fits_yaml, (*value, *value.values())))
-    if isinstance(value, list):
-        return all(map(_fits_yaml, value))
-    return isinstance(value, str | int | float | None)
+        except Untranslatable as cause:
+            self.untranslated.append((node.lineno, str(cause)))
 
 
 def _returns(node: ast.AST) -> bool:

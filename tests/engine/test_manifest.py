@@ -231,6 +231,8 @@ def test_files_as_editors_save_them_give_the_same_plan(project, saved):
         (CLEAN.replace("version: 1", "version: 2").encode(), "Upgrade patch-registry"),
         (CLEAN.replace("version: 1\n", "").encode(), "`version: 1` is missing"),
         (f"{CLEAN}---\n{CLEAN}".encode(), "one YAML document"),
+        (f"```yaml\n{CLEAN}```".encode(), "Markdown fence"),
+        (CLEAN.replace(": 1", ":\xa01").encode(), "1 has a no-break space"),
         (b"", "starts with `version: 1`"),
         (b"options: " + b"[" * 70 + b"]" * 70, "nesting is over the limit of 64"),
         (b"options: " + b"[" * 100_000, "nesting"),
