@@ -4,10 +4,12 @@ There is one because what is bound where is a fact about the process. Two regist
 one object must see each other's layers, or they could not be reverted in either order.
 """
 
+import gc
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from registry._binding.change import Change
 from registry._binding.imports import Imports
@@ -33,7 +35,7 @@ class Binder:
         """Make the change that `edit` describes. It is called once for each attempt."""
         locator, composer = Locator(), composer or Composer()
         for _ in range(MAX_ATTEMPTS):
-            with self.lock:
+            with self.lock, _collector_paused():
                 change = Change(self.records, locator, composer)
                 try:
                     edit(change)
@@ -65,6 +67,18 @@ class Binder:
                 # The stubs on a path that leads through a class wait for modules that never come.
                 if binding.module and (binding.target.action != "stub" or not binding.names[1:]):
                     importlib.import_module(binding.module)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A collection would run foreign finalizers under the lock, and cost more than the attempt."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def _forget_compiled_code() -> None:
