@@ -28,12 +28,13 @@ def same(one: object, other: object) -> bool:
 class Place:
     """An entry of a mapping. Writing ABSENT removes it."""
 
-    __slots__ = ("key", "name", "owner")
+    __slots__ = ("key", "name", "owner", "spreads")
 
     def __init__(self, owner: Any, name: Any) -> None:
         self.owner = owner
         self.name = name
         self.key: Key = (id(owner), name)
+        self.spreads: bool = owner is sys.modules  # whether an import can copy what it holds
 
     def read(self) -> Any:
         return self.owner.get(self.name, ABSENT)
@@ -86,8 +87,9 @@ class Attribute(Place):
     def __init__(self, owner: Any, name: str) -> None:
         self.owner = owner
         self.name = name
+        self.spreads = is_module(owner)
         # The alias sweep knows a module's attribute as an entry of its dict.
-        self.key = (id(namespace(owner) if is_module(owner) else owner), name)
+        self.key = (id(namespace(owner) if self.spreads else owner), name)
 
     def read(self) -> Any:
         return namespace(self.owner).get(self.name, ABSENT)
@@ -110,11 +112,6 @@ class Managed(Attribute):
 
     def read(self) -> Any:
         return getattr(self.owner, self.name, ABSENT)
-
-
-def spreads(place: Place) -> bool:
-    """Whether `from m import x` can copy what this place holds."""
-    return place.owner is sys.modules or (isinstance(place, Attribute) and is_module(place.owner))
 
 
 def spelling(place: Place) -> str:
@@ -152,9 +149,10 @@ class Journal:
     def set(self, record: object, **attributes: Any) -> None:
         """Set attributes of one of the engine's own records."""
         fields = record.__dict__
-        for name in attributes:
-            self._before.append((fields, name, fields[name]))
-        fields.update(attributes)
+        for name, value in attributes.items():
+            if fields[name] is not value:
+                self._before.append((fields, name, fields[name]))
+                fields[name] = value
 
     def undo(self) -> None:
         """Put everything back, newest first. One place that refuses does not keep the rest."""

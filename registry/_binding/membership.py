@@ -4,7 +4,7 @@ from typing import Any
 
 from registry._binding import aliases
 from registry._binding.copies import Copies
-from registry._binding.journal import ABSENT, Journal, Place, same, spreads
+from registry._binding.journal import ABSENT, Journal, Place, same
 from registry._binding.locate import Found
 from registry._binding.records import Binding, Records, Slot
 from registry._binding.sources import homes
@@ -30,7 +30,7 @@ class Membership:
         journal.put(self.records.by_place, place.key, slot)
         older = [other for other in binding.slots if other is not slot]
         journal.set(binding, slots=(*older, slot), route=found.route, module=found.module)
-        if spreads(place):
+        if place.spreads:
             self.records.index(slot, journal)
         self.dirty[slot] = None
 
@@ -54,7 +54,7 @@ class Membership:
 
     def _slot_of_object(self, binding: Binding, found: Found) -> Slot | None:
         """The slot that patches this same object under another spelling, if the two would meet."""
-        if not spreads(found.place):
+        if not found.place.spreads:
             return None
         for slot in self.records.by_object.get(id(found.value), ()):
             if found.value is not slot.base:

@@ -6,7 +6,7 @@ from typing import Any
 
 from registry._binding.binder import binder
 from registry._binding.copies import Copies
-from registry._binding.journal import ABSENT, Attribute, spreads
+from registry._binding.journal import ABSENT, Attribute
 from registry._binding.kinds import unwrap
 from registry._binding.locate import (
     Found,
@@ -57,7 +57,7 @@ def _unpatched(found: Found) -> Any:
                 return slot.base
             if slot and slot.inherits:
                 found = found._replace(value=slot.base)
-        if spreads(place):
+        if place.spreads:
             for slot in binder.records.by_object.get(id(found.value), ()):
                 if slot.value is found.value and Copies(binder.records).is_copy(slot, place):
                     return slot.base

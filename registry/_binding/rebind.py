@@ -16,7 +16,6 @@ from registry._binding.journal import (
     is_plain,
     same,
     spelling,
-    spreads,
 )
 from registry._binding.layers import Composer
 from registry._binding.records import (
@@ -54,7 +53,7 @@ class Rebinder:
         for slot, steps in slots.items():
             is_new = not slot.held and slot.module in recent
             self.stale_code |= not is_new
-            if spreads(slot.place):
+            if slot.place.spreads:
                 values = (slot.base if steps else None, slot.value, result_of(steps))
                 ids.update(id(value) for value in values if not is_plain(value))
                 if slot.base is not ABSENT and listed_names(steps):
@@ -74,14 +73,16 @@ class Rebinder:
                     place = Place(vars(binding), "source")
                     holders.setdefault(id(binding.source), []).append(Holder(place, ""))
         # Who copied a value is decided first: the answer rests on records that the writes change.
-        late = {slot: self._copies(slot, steps, holders) for slot, steps in slots.items()}
+        late = {
+            slot: self._copies(slot, steps, holders) for slot, steps in slots.items() if slot.steps
+        }
         for slot, steps in slots.items():
-            self._rebind(slot, steps, holders, late[slot])
+            self._rebind(slot, steps, holders, late.get(slot, []))
 
     def _copies(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
         if slot.base is ABSENT and (not steps or result_of(steps) is slot.value):
             return []
-        if slot.value is slot.base or is_plain(slot.value) or not spreads(slot.place):
+        if slot.value is slot.base or is_plain(slot.value) or not slot.place.spreads:
             return []
         everywhere = _reach(slot.steps, steps) == "all"
         return [
@@ -94,7 +95,9 @@ class Rebinder:
 
     def _followers(self, slot: Slot, steps: Steps, holders: Holders) -> list[Holder]:
         """The holders of the original that are to follow the patch."""
-        candidates = holders.get(id(slot.base), []) if spreads(slot.place) else []
+        candidates = holders.get(id(slot.base), [])
+        if not slot.place.spreads or all(h.place.key == slot.place.key for h in candidates):
+            return []
         reach = _reach(steps)
         if reach == "none" or is_plain(slot.base):
             names = listed_names(steps)
@@ -119,9 +122,6 @@ class Rebinder:
                 link = Attribute(sys.modules[parent], child)
                 if any(link.read() is known for known in (ABSENT, slot.base, slot.value)):
                     spelled[link.key] = link
-        # A replacement's own module keeps the original, so that it can call it.
-        own = _homes(slot, steps) if spreads(slot.place) and not listed_names(steps) else ()
-        keepers = {id(namespace(sys.modules.get(home))) for home in (*own, *slot.displacers)}
 
         claims = dict(slot.held)
         for holder in copies:
@@ -136,9 +136,10 @@ class Rebinder:
         for place in (*spelled.values(), *newcomers) if steps else ():
             if place.key not in claims:
                 now = place.read()
-                copied = now is slot.value and now is not ABSENT and spreads(place)
+                copied = now is slot.value and now is not ABSENT and place.spreads
                 claims[place.key] = Held(place, slot.base if copied else now, now)
 
+        keepers = _keepers(slot, steps) if steps and len(claims) > len(spelled) else ()
         held: dict[Key, Held] = {}
         for key, claim in claims.items():
             place = claim.place
@@ -163,7 +164,7 @@ class Rebinder:
             others = (holder.place.key for holder in holders.get(id(value), ()))
             journal.set(slot, bystanders=frozenset(key for key in others if key not in held))
         journal.set(slot, held=held, steps=steps, value=value)
-        if spreads(slot.place):
+        if slot.place.spreads:
             self.records.index(slot, journal)
 
     def _write(self, layer: Binding | None, place: Place, value: Any) -> None:
@@ -182,6 +183,12 @@ class Rebinder:
 def _reach(*groups: Steps) -> str:
     modes = {layer.target.aliases for steps in groups for layer in steps}
     return "all" if "all" in modes else "auto" if "auto" in modes else "none"
+
+
+def _keepers(slot: Slot, steps: Steps) -> set[int]:
+    """A replacement's own module keeps the original, so that it can call it."""
+    own = () if listed_names(steps) else _homes(slot, steps)
+    return {id(namespace(sys.modules.get(home))) for home in (*own, *slot.displacers)}
 
 
 def _homes(slot: Slot, steps: Steps) -> set[str]:

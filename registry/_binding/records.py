@@ -106,11 +106,11 @@ class Step(NamedTuple):
     result: Any
 
 
-Steps = Mapping[Binding, Step]  # the layers that take effect, lowest first
+Steps = dict[Binding, Step]  # the layers that take effect, lowest first
 
 
 def result_of(steps: Steps) -> Any:
-    return next(reversed(list(steps.values()))).result if steps else ABSENT
+    return next(reversed(steps.values())).result if steps else ABSENT
 
 
 def listed_names(steps: Steps) -> set[str]:
@@ -149,6 +149,8 @@ class Records:
         """Let other spellings find this slot by its original and by its value."""
         objects = (slot.base, slot.value) if slot.layers else ()
         ids = tuple({id(value) for value in objects if not is_plain(value)})
+        if ids == slot.indexed:
+            return
         by_object = self.by_object
         for stale in slot.indexed:
             if stale not in ids:
