@@ -98,7 +98,7 @@ def test_a_thousand_cycles_do_not_grow_memory(project):
             gc.collect()
             return sys.getallocatedblocks()
 
-        start = cycles(100)
+        start = cycles(1100)  # Python 3.10 gives a function its inline caches at call 1,024
         print(cycles(1000) - start)
     """
     assert int(project.python(code)) < 200  # one object lost in each cycle would be 1,000

@@ -89,7 +89,7 @@ def test_feature_class_is_guarded_by_its_own_argument(lib):
     ("code", "reason"),
     [
         ("pm.register_patch(name, new)", "`name` is neither a literal nor importable"),
-        ("pm.register_patch('a.b', lambda: 1)", "lambda: 1"),
+        ("pm.register_patch('a.b', lambda: 1)", "`lambda"),
         ("pm.register_patch('a.b', make(1))", "make(1)"),
         ("pm.register_patch(*arguments)", "unpacked"),
         ("pm.register_patch('bare', create_dummy=True)", "bare module"),
