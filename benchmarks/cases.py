@@ -55,7 +55,7 @@ def functions():
 
 
 def scan(paths):
-    """The peer's method: for each patch, ask every module for an attribute of that name."""
+    """MindSpeed's method: for each patch, ask every module for an attribute of that name."""
     for path in paths:
         name = path.rpartition(".")[2]
         original = pkgutil.resolve_name(path)

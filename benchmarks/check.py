@@ -30,7 +30,7 @@ from types import ModuleType
 from typing import Any
 
 OLD = "0.12.1"
-COUNT = 238
+COUNT = 238  # as many names as MindSpeed patches in megatron-core
 STAND_INS = ("transformer_engine", "transformer_engine_torch", "einops")
 COMMAND = [sys.executable, "-m", "registry"]
 

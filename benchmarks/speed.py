@@ -18,7 +18,7 @@ from pathlib import Path
 import check
 
 CASES = str(Path(__file__).resolve().with_name("cases.py"))
-PICKED = 174
+PICKED = 174  # as many functions as MindSpeed patches in megatron-core
 REPEATS = 5
 
 

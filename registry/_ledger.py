@@ -8,8 +8,9 @@ from registry._binding.binder import binder
 from registry._binding.change import Change
 from registry._binding.records import Activation
 from registry._errors import PatchError, describe
-from registry._log import logger
+from registry._log import is_logging, logger
 from registry._model import Patch
+from registry._plan.options import equal
 from registry._plan.select import in_order, refuse_conflicts
 from registry._report import PatchReport, Report
 from registry._status import observe, uniform
@@ -42,10 +43,10 @@ class Ledger:
             old
             for old in kin
             if old._options.same_as(new._options)
-            and _same(old._outcome(registered=False), new._outcome(registered=False))
+            and equal(old._outcome(registered=False), new._outcome(registered=False))
         ]
         registered = new._outcome(registered=True)
-        result = next((o for o in alike if _same(o._outcome(registered=True), registered)), new)
+        result = next((o for o in alike if equal(o._outcome(registered=True), registered)), new)
         # Other options switch. Further registrations alone stack, as another profile does.
         switched = [old for old in kin if old not in alike]
         before = self.open
@@ -153,7 +154,7 @@ class Ledger:
                 _, holder, key = wanted[identity]
                 activation = self.active.get(identity)
                 retry = activation and activation.skipped and holder is applied
-                if activation is None or retry or not _same(activation.patch, patch):
+                if activation is None or retry or not equal(activation.patch, patch):
                     if key not in made:
                         made[key] = Activation(patch, holder._options, self._abort, holder._strict)
                     activation = made[key]
@@ -181,20 +182,14 @@ class Ledger:
             doomed = list(self.open)
             self.drop(doomed)
         cause = str(error) if isinstance(error, PatchError) else describe(error)
-        logger().error("a transaction is undone: %s", cause)
+        if is_logging() or not any(transaction._on_failure for transaction in doomed):
+            logger().error("a transaction is undone: %s", cause)
         for transaction in doomed:
             transaction._failure = cause
         self.failed += tuple(doomed)
         for transaction in doomed:
             if transaction._on_failure:
                 transaction._on_failure(error)
-
-
-def _same(one: object, other: object) -> bool:
-    try:
-        return one is other or bool(one == other)
-    except (ValueError, RuntimeError):  # a registered tensor or array
-        return False
 
 
 def _forget_unfinished() -> None:

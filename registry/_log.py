@@ -3,9 +3,11 @@
 import os
 import sys
 import warnings
+from types import FrameType
 from typing import TYPE_CHECKING
 
 from registry._errors import PatchWarning
+from registry._modules import package_of
 
 if TYPE_CHECKING:
     from logging import Logger
@@ -26,10 +28,24 @@ def warn(message: str) -> None:
     """Warn on every rank, in the log too where there is one to receive it."""
     if is_logging():
         logger().warning("%s", message)
-    warnings.warn(message, PatchWarning, stacklevel=2)
+    warnings.warn(message, PatchWarning, stacklevel=_caller()[1])
 
 
 def is_first_rank() -> bool:
     """Whether this process speaks for its job, as torchrun, Slurm and Open MPI number them."""
     ranks = (os.environ.get(name) for name in ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"))
     return next(filter(None, ranks), "0") == "0"
+
+
+def call_site() -> str:
+    """File and line of the user's code that led here."""
+    frame, _ = _caller()
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _caller() -> tuple[FrameType, int]:
+    """The nearest frame outside this package, and its `stacklevel`."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and package_of(frame.f_globals.get("__name__", "")) == "registry":
+        frame, level = frame.f_back, level + 1
+    return frame, level

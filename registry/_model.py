@@ -27,6 +27,11 @@ class Target(NamedTuple):
     pinned: bool = False  # a member that stays on its class when that class is replaced later
 
     @property
+    def excludes_others(self) -> bool:
+        """Whether a second such target on its path is sure to conflict with it, unless forced."""
+        return self.action not in ("wrap", "stub") and not self.optional
+
+    @property
     def reference(self) -> str | None:
         """The dotted name to import, if the source is one."""
         named = self.action in ("replace", "wrap", "module") and isinstance(self.source, str)
@@ -50,6 +55,11 @@ class Patch(NamedTuple):
     env: Mapping[str, str] = {}
     file: str | None = None  # real path of the manifest that declares it; None if registered
     where: str = ""  # file:line
+
+    def blocks(self) -> Iterator[When]:
+        """Every block of its own condition and of its targets'."""
+        for when in (self.when, *(target.when for target in self.targets)):
+            yield from blocks(when)
 
     @property
     def label(self) -> str:

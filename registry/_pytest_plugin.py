@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _PROPERTY = "patches_left_behind"
 
 
-def pytest_configure(config: pytest.Config) -> None:
+def pytest_configure(config: "pytest.Config") -> None:
     config.addinivalue_line(
         "markers",
         "patches(*profiles, **apply_arguments): apply these profiles for the length of the test",
@@ -43,7 +43,7 @@ def patch_registry() -> Iterator["Registry"]:
 
 
 @pytest.fixture(autouse=True)
-def _patches_marker(request: pytest.FixtureRequest) -> None:
+def _patches_marker(request: "pytest.FixtureRequest") -> None:
     """Outermost first: a module's marker, then a class's, then the test's own."""
     for marker in reversed(list(request.node.iter_markers("patches"))):
         names = [n for given in marker.args for n in ([given] if isinstance(given, str) else given)]
@@ -64,40 +64,40 @@ def _in_effect() -> dict[Any, str]:
 
 
 class _Leaks:
+    """Old-style hook wrappers: the plugin loads into whatever pytest is there."""
+
     def __init__(self) -> None:
         self.expected: set[Any] = set()
         self.found: dict[str, str] = {}
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_setup(self) -> Generator[None, None, None]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_setup(self) -> Iterator[None]:
         self.expected = set(_in_effect())
-        return (yield)
+        yield
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, object, object]:
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_fixture_setup(self, fixturedef: Any) -> Iterator[None]:
         """A fixture of wider scope is meant to keep its patches past this test."""
         if fixturedef.scope == "function":
-            return (yield)
+            yield
+            return
         before = set(_in_effect())
         added: set[Any] = set()
         # Finalizers run last to first, so this one follows the fixture's own teardown.
         fixturedef.addfinalizer(lambda: self.expected.difference_update(added))
-        try:
-            return (yield)
-        finally:
-            added.update(set(_in_effect()) - before)
-            self.expected |= added
+        yield
+        added.update(set(_in_effect()) - before)
+        self.expected |= added
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
-        report = yield
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, None]:
+        report = (yield).get_result()
         if call.when == "teardown":
             left = [name for key, name in _in_effect().items() if key not in self.expected]
             if left:  # on the report, so that it gets from an xdist worker to the terminal
                 report.user_properties.append((_PROPERTY, ", ".join(left)))
-        return report
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+    def pytest_runtest_logreport(self, report: "pytest.TestReport") -> None:
         for name, value in report.user_properties:
             if name == _PROPERTY:
                 self.found[report.nodeid] = str(value)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from registry._errors import ManifestError, ReplacementError
+from registry._log import call_site
 from registry._model import Patch, Target, When, is_dotted, is_target_path
-from registry._modules import package_of
 
 
 def declare(
@@ -26,7 +26,8 @@ def declare(
 
     if not isinstance(path, str) or not (is_target_path(path) or is_dotted(path)):
         refuse("the target must be a dotted name, such as 'pkg.mod.func'.")
-    if isinstance(replacement, str) and not is_dotted(replacement):
+    is_name = is_target_path if "." in path else is_dotted
+    if isinstance(replacement, str) and ("[" in replacement or not is_name(replacement)):
         refuse(f"a string replacement is a dotted name to import, and {replacement!r} is none.")
     if wrap and not (callable(replacement) or isinstance(replacement, str)):
         refuse("with wrap=True, the replacement is a callable that is given the original.")
@@ -40,8 +41,6 @@ def declare(
         action: Any = "stub" if replacement is None else "module"
     else:
         action = "wrap" if wrap else "replace"
-        if isinstance(replacement, str) and "." not in replacement:
-            refuse(f"a string replacement is a dotted name to import, and {replacement!r} is none.")
         if replacement is None:
             replacement = Dummy(path)
     target = Target(path, action, replacement, create, force, where=where)
@@ -85,11 +84,3 @@ def name_of(source: Callable[..., Any]) -> str | None:
     for name in qualname.split("."):
         found = getattr(found, name, None)
     return f"{module}.{qualname}" if found is source else None
-
-
-def call_site() -> str:
-    """File and line of the nearest caller outside this package."""
-    frame = sys._getframe(1)
-    while frame.f_back and package_of(frame.f_globals.get("__name__", "")) == "registry":
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -9,11 +9,11 @@ from registry._binding.binder import binder
 from registry._errors import PatchError
 from registry._ledger import Ledger
 from registry._log import is_first_rank, is_logging, logger, warn
-from registry._model import Patch, When, blocks
+from registry._model import Patch, When
 from registry._plan.beside import modules_beside
 from registry._plan.conditions import Judge
-from registry._plan.decide import decide
-from registry._plan.options import Options
+from registry._plan.decide import Decision, decide
+from registry._plan.options import Options, is_on
 from registry._plan.request import ManifestPath, Names, request
 from registry._plan.select import Selection
 from registry._registration import declare, repeats
@@ -147,20 +147,14 @@ class Registry:
         rebind: bool = True,
     ) -> Transaction:
         options = Options(selection.defaults, given)
-        strict = strict or os.environ.get("PATCH_REGISTRY_STRICT", "0") not in ("", "0")
+        strict = strict or is_on(os.environ.get("PATCH_REGISTRY_STRICT"))
         transaction = Transaction(self._ledger, selection, options, strict=strict)
         try:
             transaction._beside = modules_beside(selection)
             binder.hook.hold(transaction, transaction._beside)
             judge = Judge(options, sources.load_now, originals.environment())
             transaction._decisions = decide(selection, registered, judge)
-            for decision in transaction._decisions:
-                # An assumed version can cause a skip only under `not`.
-                negates = any("not" in block for block in blocks(decision.patch.when))
-                for assumption in (
-                    decision.assumptions if decision.state == "pending" or negates else ()
-                ):
-                    warn(f"{decision.patch.label}: {assumption}")
+            _warn_of_assumptions(transaction._decisions)
         except BaseException:
             binder.hook.release(transaction)
             raise
@@ -168,6 +162,13 @@ class Registry:
         if is_logging() and logger().isEnabledFor(_INFO) and is_first_rank():
             _log_summary(selection, transaction.report)
         return transaction
+
+
+def _warn_of_assumptions(decisions: list[Decision]) -> None:
+    for patch, state, _, _, assumptions in decisions:
+        # An assumed version can be the cause of a skip only under `not`.
+        if assumptions and (state == "pending" or any("not" in b for b in patch.blocks())):
+            warn(f"{patch.label}: {' '.join(assumptions)}")
 
 
 def _log_summary(selection: Selection, report: Report) -> None:

@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Any
 
-from registry._binding.journal import ABSENT, same, spelling
+from registry._binding.journal import same, spelling
 from registry._binding.locate import Found, Locator
 from registry._binding.records import Activation, Binding
-from registry._modules import direct_subclasses, find_spec, is_loading, namespace, package_of
+from registry._model import Target
+from registry._modules import find_spec, is_loading, namespace, package_of
 from registry._plan.decide import Decision
 from registry._report import PatchReport, Report, State, TargetReport
 
@@ -28,7 +28,7 @@ def forecast(decisions: list[Decision], beside: Mapping[str, str]) -> Report:
     targets = [t for d in decisions if d.state == "pending" for t in d.to_bind.targets]
     known = {package_of(t.path) for t in targets if t.create} | {*beside, *sys.modules}
     absent = {top for top in {package_of(t.path) for t in targets} - known if not find_spec(top)}
-    replaced: dict[str, Any] = {}
+    replaced: dict[str, Target] = {}
     rows = []
     for decision in decisions:
         notes = [decision.detail]
@@ -36,12 +36,10 @@ def forecast(decisions: list[Decision], beside: Mapping[str, str]) -> Report:
             if (top := package_of(target.path)) in absent:
                 outcome = "skip it" if target.optional else "fail"
                 notes.append(f"apply would {outcome} here: there is no package {top!r}")
-            if target.action not in ("wrap", "stub") and not target.optional:
-                if not (
-                    target.force or same(replaced.get(target.path, target.source), target.source)
-                ):
+            if target.excludes_others:
+                earlier, replaced[target.path] = replaced.get(target.path, target), target
+                if not (target.force or same(earlier.source, target.source)):
                     notes.append(f"apply would fail: an earlier patch replaces {target.path} too")
-                replaced[target.path] = target.source
         rows.append(uniform(decision, decision.state, _join(notes)))
     return Report(rows)
 
@@ -85,11 +83,8 @@ def _observe(binding: Binding) -> tuple[State, str]:
         if isinstance(now, Found) and now.place.key != slot.layers[binding].key:
             return "displaced", f"someone else replaced the owner of {path}: apply again"
     notes = [f"someone else overwrote the alias {spelling(h.place)}" for h in lost.values()]
-    if slot.base is not ABSENT and isinstance(slot.base, type) and slot.value is not slot.base:
-        own = getattr(slot.value, "__mro__", ())
-        heirs = (cls for cls in direct_subclasses(slot.base) if cls not in own)
-        if names := ", ".join(f"{cls.__module__}.{cls.__qualname__}" for cls in heirs):
-            notes.append(f"these subclasses keep the old {path}: {names}")
+    if names := ", ".join(slot.stranded_subclasses()):
+        notes.append(f"these subclasses keep the old {path}: {names}")
     if binding.is_module:
         inside = (item for item in sys.modules.copy().items() if item[0].startswith(f"{path}."))
         if old := ", ".join(n for n, module in inside if namespace(module).get("__name__") == n):

@@ -12,8 +12,9 @@ from typing import Any, ClassVar, NoReturn
 
 from registry import _model
 from registry._errors import ConflictError, ManifestError, PatchError, ReplacementError
+from registry._log import call_site
 from registry._plan.select import Selection
-from registry._registration import Dummy, call_site
+from registry._registration import Dummy
 from registry._registry import default
 from registry._report import Report
 from registry._transaction import Transaction

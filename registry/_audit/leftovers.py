@@ -10,7 +10,7 @@ from registry._binding.aliases import defining_module
 from registry._binding.journal import ABSENT, is_plain
 from registry._binding.kinds import unwrap
 from registry._binding.records import Binding
-from registry._modules import direct_subclasses, namespace, package_of
+from registry._modules import namespace, package_of
 
 MAX_DEPTH = 3
 
@@ -29,10 +29,7 @@ def leftovers(bindings: list[Binding]) -> list[tuple[str, str, str]]:
             originals.setdefault(id(original), []).append(binding)
             seen.update(id(unwrap(step.result)) for step in slot.steps.values())
             homes.add(binding.home)
-            if isinstance(original, type):
-                own = getattr(slot.value, "__mro__", ())
-                heirs = (cls for cls in direct_subclasses(original) if cls not in own)
-                found += [(binding, f"subclass {c.__module__}.{c.__qualname__}") for c in heirs]
+            found += [(binding, f"subclass {name}") for name in slot.stranded_subclasses()]
     seen.update(originals)
     for name, module in sys.modules.copy().items() if originals else ():
         if name in homes or package_of(name) == "registry":

@@ -23,6 +23,7 @@ from registry._registry import default
 
 # Each target has two numbers in a process's file: one of these, and its calls.
 UNBOUND, BOUND, COUNTED = range(3)
+_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 TARGETS_FILE = "targets.json"
 
 
@@ -100,7 +101,7 @@ class _Recorder:
 
     def _count_methods(self, cls: type, position: int) -> None:
         """A class must stay itself, so what counts is making one, and calling its own methods."""
-        if not cls.__flags__ & 1 << 9 or cls.__flags__ & 1 << 8 or issubclass(cls, Enum):
+        if cls.__flags__ & _IMMUTABLE or issubclass(cls, Enum):
             self.numbers[position] = BOUND  # written in C, or never instantiated
             return
         if (cls, position) in self.counted_classes:

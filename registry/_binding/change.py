@@ -99,7 +99,7 @@ class Change:
         last: dict[tuple[bool, str], Binding] = {}
         for binding in sorted(self.records.bindings, key=_order):
             target = binding.target
-            if target.action in ("wrap", "stub") or target.optional:
+            if not target.excludes_others:
                 continue
             spelling = (target.action == "env", target.path)
             earlier, last[spelling] = last.get(spelling), binding

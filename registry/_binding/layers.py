@@ -127,10 +127,12 @@ class Composer:
         self._steps.setdefault(binding, []).append(step)
 
     def _check_signature(self, layer: Binding, locked: str, original: Any) -> None:
-        from registry._upgrade.drift import drift
+        from registry._lock.drift import drift
 
         if difference := drift(locked, original):
-            error = layer.error(TargetError, f"{difference} Run `patch-registry check`.")
+            error = layer.error(
+                TargetError, f"{difference.rstrip('.')}. Run `patch-registry check`."
+            )
             if layer.activation.strict:
                 raise error
             self.warnings.append(str(error))

@@ -1,7 +1,7 @@
 """The engine's records: patches in effect, their bindings, and the objects that these share.
 
-Attributes change only through a journal, except `source`, `home` and `blocker`, which remember
-the outcome of an import and so hold whether or not a change goes through.
+Attributes change only through a journal, except `source`, `home`, `blocker` and `copied_as`. They
+remember what an import did, and so hold whether or not a change goes through.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ from registry._binding.journal import ABSENT, Journal, Key, Place, is_plain
 from registry._binding.sources import Blocker
 from registry._errors import PatchError
 from registry._model import Patch, Target, split_path
-from registry._modules import prefixes
+from registry._modules import direct_subclasses, prefixes
 from registry._plan.options import Options
 
 E = TypeVar("E", bound=PatchError)
@@ -132,6 +132,14 @@ class Slot:
         self.bystanders: frozenset[Key] = frozenset()  # had `value` before we bound it
         self.displacers: frozenset[str] = frozenset()  # modules that overwrote it meanwhile
         self.indexed: tuple[int, ...] = ()
+
+    def stranded_subclasses(self) -> list[str]:
+        """The names of those that keep a replaced class as their base."""
+        if not isinstance(self.base, type) or self.value is self.base:
+            return []
+        own = getattr(self.value, "__mro__", ())
+        heirs = (cls for cls in direct_subclasses(self.base) if cls not in own)
+        return [f"{cls.__module__}.{cls.__qualname__}" for cls in heirs]
 
 
 class Records:

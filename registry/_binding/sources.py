@@ -152,9 +152,9 @@ def _is_settled(module: str, name: str) -> bool:
     names = namespace(sys.modules.get(module))
     if name not in names:
         return False
-    package = module.partition(".")[0]
+    package = package_of(module)
     places = homes(names[name], None) if callable(names[name]) else set()
-    return not places or any(str(place).partition(".")[0] == package for place in places)
+    return not places or any(package_of(str(place)) == package for place in places)
 
 
 def _suspects(error: BaseException) -> list[Blocker]:

@@ -1,7 +1,9 @@
 """The commands in one place, and what becomes of their errors."""
 
 import sys
+import warnings
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -25,8 +27,26 @@ for command in (processes.run, processes.bisect):
     app.command(context_settings={"allow_interspersed_args": False})(command)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("patch-registry"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     """Exit status: 0 fine, 1 findings, 2 bad input."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="patch-registry")
     except (PatchError, OSError) as error:

@@ -3,7 +3,7 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -61,7 +61,7 @@ def init(manifest: ManifestOption = None, as_json: JsonOption = False) -> None:
 
 
 def schema(as_json: JsonOption = True) -> None:
-    """Print the manifest's JSON Schema."""
+    """Print the manifest's JSON Schema, which is JSON with or without --json."""
     from registry._manifest.schema import json_schema
 
     print_json(json_schema())
@@ -100,68 +100,18 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show everything about one patch, and whether it would apply here."""
+    from registry._explain import explanation
     from registry._manifest import load
     from registry._manifest.document import dump
+    from registry._plan.select import as_names
 
     declared = load(manifest)
     if patch_id not in declared.patches:
         near = suggest(patch_id, declared.patches)
         raise ManifestError(f"{declared.file}: there is no patch {patch_id!r}.{near}")
-    facts = _facts(declared, patch_id, profile, parse_options(option))
+    facts = explanation(declared, patch_id, as_names(profile), parse_options(option))
     if as_json:
         print_json(facts)
     else:
         shown = {key: value for key, value in facts.items() if value not in (None, "", [], {})}
         print(dump(shown), end="")
-
-
-def _facts(declared: Any, patch_id: str, profiles: Any, options: Any) -> dict[str, Any]:
-    from registry._errors import ConflictError, ConstraintError
-    from registry._plan.conditions import Judge
-    from registry._plan.decide import decide
-    from registry._plan.options import Options
-    from registry._plan.select import as_names, from_environment, ordered, select
-    from registry._status import uniform
-
-    patch = declared.patches[patch_id]
-    holders = [
-        name
-        for name, profile in declared.profiles.items()
-        if any(
-            patch_id in used.patches
-            for used in ordered([profile], lambda p: [declared.profiles[n] for n in p.extends])
-        )
-    ]
-    selection = select(declared, as_names(profiles) or holders[:1])
-    enabled = patch.enabled or patch_id in from_environment("PATCH_REGISTRY_ENABLE")
-    disabled = {} if enabled else {patch_id: "by `enabled: false`"}
-    selection = selection._replace(patches=(patch,), disabled=disabled)
-    try:
-        (decision,) = decide(selection, (), Judge(Options(selection.defaults, options), load=None))
-        _, state, detail, _ = uniform(decision, decision.state, decision.detail)
-    except (ConflictError, ConstraintError) as error:
-        state, detail = "failed", str(error)
-    if profiles and not set(as_names(profiles)) & set(holders):
-        state, detail = "skipped", "it is in none of these profiles"
-    targets = [
-        {
-            "target": target.path,
-            target.action: target.source,
-            **{flag: True for flag in ("create", "force", "optional") if getattr(target, flag)},
-            **({"aliases": target.aliases} if target.aliases != "auto" else {}),
-            **({"when": target.when} if target.when else {}),
-        }
-        for target in patch.targets
-    ]
-    about = ("reason", "upstream", "remove_when", "verified", "hint", "enabled", "required", "when")
-    return {
-        "id": patch_id,
-        "state": state,
-        "detail": detail,
-        "declared_at": patch.where,
-        "profiles": holders,
-        **{key: getattr(patch, key) for key in about},
-        "after": list(patch.after),
-        "env": dict(patch.env),
-        "targets": targets,
-    }

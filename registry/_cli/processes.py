@@ -44,6 +44,8 @@ def run(
     """Run a command with the profile active in each Python process below it."""
     from registry._workers.command import become, exit_like, require, supervise
 
+    if as_json and not audit:
+        raise typer.BadParameter("--json goes with --audit: without it, there is no result.")
     require(command)
     request = _request(manifest, profile, option, enable, disable)._replace(strict=strict)
     if not audit:
@@ -52,7 +54,7 @@ def run(
     from tempfile import TemporaryDirectory
 
     from registry._audit import summary
-    from registry._workers.boot import AUDIT
+    from registry._workers.state import AUDIT
 
     with TemporaryDirectory(prefix="patch-registry-", ignore_cleanup_errors=True) as folder:
         summary.prepare(Path(folder), request.selection)

@@ -44,7 +44,7 @@ def lock(
     as_json: JsonOption = False,
 ) -> None:
     """Record what upstream looks like, in patches.lock beside the manifest."""
-    from registry._upgrade import lockfile
+    from registry._lock import lockfile
     from registry._upgrade.locking import build_lock
     from registry._upgrade.releases import obtain
     from registry._upgrade.upstream import Upstream
@@ -65,8 +65,14 @@ def lock(
     if as_json:
         print_json({"lock": path, "targets": [outcome._asdict() for outcome in outcomes]})
         return
+    own = {
+        t.path
+        for p in patches
+        if p.file != BUILTIN_MANIFEST or p.file == loaded.file
+        for t in p.targets
+    }
     for outcome in outcomes:
-        if outcome.state in ("missing", "unknown"):
+        if outcome.state == "missing" or (outcome.state == "unknown" and outcome.target in own):
             print(f"{outcome.state:<10}{outcome.target}: {outcome.detail}")
     counts = Counter(outcome.state for outcome in outcomes)
     totals = ", ".join(f"{count} {state}" for state, count in counts.most_common())
@@ -90,7 +96,8 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Compare the patches with upstream's source, importing neither."""
-    from registry._upgrade import lockfile, render
+    from registry._lock import lockfile
+    from registry._upgrade import render
     from registry._upgrade.agreement import agreements
     from registry._upgrade.checking import Checker
     from registry._upgrade.diffs import LockedSource
@@ -136,9 +143,9 @@ def _load(
     manifest: str | None, profiles: Sequence[str] | None
 ) -> tuple[Manifest, list[Patch], str]:
     """The manifest, the patches to look at, and the path of the lock."""
+    from registry._lock.lockfile import lock_path
     from registry._manifest import load
     from registry._plan.select import as_names, select
-    from registry._upgrade.lockfile import lock_path
 
     loaded = load(manifest)
     patches = select(loaded, as_names(profiles)).patches if profiles else loaded.patches.values()

@@ -7,11 +7,11 @@ from typing import Any
 
 from registry._bundle import BUILTIN_MANIFEST, find_manifest
 from registry._errors import ManifestError, suggest
+from registry._lock.lockfile import locked_signatures
 from registry._manifest import schema
 from registry._manifest.document import Document
 from registry._manifest.validate import plain, validate
 from registry._model import Manifest, Patch, Profile, Target, is_dotted
-from registry._upgrade.lockfile import locked_signatures
 
 MAX_INCLUDE_DEPTH = 32
 
@@ -23,10 +23,8 @@ def load(manifest: str | os.PathLike[str] | None) -> Manifest:
     merger.read(file, ())
     merger.check_references()
     problems = [p for document in merger.documents.values() for p in sorted(set(document.problems))]
-    if problems:
+    if problems or merger.unreadable:
         raise ManifestError("\n".join([*map(str, problems), *merger.unreadable]))
-    if merger.unreadable:
-        raise ManifestError("\n".join(merger.unreadable))
     folders = tuple(dict.fromkeys(merger.folders))
     return Manifest(
         os.path.realpath(file), merger.options, merger.profiles, merger.patches, folders

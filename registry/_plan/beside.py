@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 from registry._errors import ReplacementError
-from registry._model import Patch, blocks
+from registry._model import Patch
 from registry._modules import namespace
 from registry._plan.select import Selection
 
@@ -30,8 +30,7 @@ def modules_beside(selection: Selection) -> dict[str, str]:
 
 def _references(patch: Patch) -> Iterator[str]:
     yield from (target.reference for target in patch.targets if target.reference)
-    for when in (patch.when, *(target.when for target in patch.targets)):
-        yield from (block["call"] for block in blocks(when) if "call" in block)
+    yield from (block["call"] for block in patch.blocks() if "call" in block)
 
 
 def _has(folder: str, top: str, child: str) -> bool:

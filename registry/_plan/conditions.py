@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from registry._errors import ConstraintError, describe, suggest
 from registry._model import When
 from registry._plan import device, versions
-from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable
+from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable, is_on
 
 _ORDER = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "ne": "not", "not_in": "none of"}
@@ -104,8 +104,8 @@ class Judge:
         value, fact = comparable(given), f"option {name} is {given!r}"
         if isinstance(test, list):
             return _verdict(value in map(comparable, test), fact, f"one of {test}")
-        if isinstance(test, bool):  # as `if args.name:` has it
-            return _verdict((bool(value) and value not in ("no", "off")) == test, fact, repr(test))
+        if isinstance(test, bool):
+            return _verdict(is_on(given) == test, fact, repr(test))
         if not isinstance(test, Mapping):
             return _verdict(value == comparable(test), fact, repr(test))
         met = True

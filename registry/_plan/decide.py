@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from registry._errors import ConstraintError
+from registry._log import warn
 from registry._model import Patch
 from registry._plan.conditions import Judge, Verdict
 from registry._plan.select import Selection, from_environment
@@ -30,8 +31,12 @@ def decide(selection: Selection, registered: Iterable[Patch], judge: Judge) -> l
     # The second is `bisect`'s own. Its ids may be of a manifest that this call does not read.
     for variable in ("PATCH_REGISTRY_DISABLE", "PATCH_REGISTRY_BISECT"):
         disabled.update(dict.fromkeys(from_environment(variable), f"by {variable}"))
+    patches = (*selection.patches, *registered)
+    tested = {name for p in patches for block in p.blocks() for name in block.get("options", ())}
+    for sentence in judge.options.misspelt({*selection.defaults, *tested}):
+        warn(sentence)
     decisions = []
-    for patch in (*selection.patches, *registered):
+    for patch in patches:
         if patch.id in disabled:
             decisions.append(Decision(patch, "disabled", disabled[patch.id]))
             continue

@@ -8,6 +8,7 @@ from typing import Any
 from registry._errors import ManifestError
 
 UNSET: Any = object()
+_HAND_TYPED = 20  # a longer mapping is `vars(args)`, in which many names are alike
 _SCALARS = (str, int, float, type(None), Enum)
 
 
@@ -33,11 +34,24 @@ class Options:
 
     def agree(self, arguments: Mapping[str, Any]) -> bool:
         """Whether these options would fill a callable's parameters as they were filled before."""
-        return all(_equal(self.get(name), value) for name, value in arguments.items())
+        return all(equal(self.get(name), value) for name, value in arguments.items())
 
     def same_as(self, other: "Options") -> bool:
         names = {*self.defaults, *self.given, *other.defaults, *other.given}
         return self.agree({name: other.get(name) for name in names})
+
+    def misspelt(self, known: set[str]) -> list[str]:
+        """A sentence for each name of a short mapping that is nearly, but not, a known one."""
+        unknown = self.given.keys() - known
+        if self._object is not None or not unknown or len(self.given) > _HAND_TYPED:
+            return []
+        from difflib import get_close_matches
+
+        unset = known - self.given.keys()
+        near = ((name, get_close_matches(str(name), unset, 1, 0.8)) for name in unknown)
+        return [
+            f"the option {name!r} is not declared. Did you mean {m[0]!r}?" for name, m in near if m
+        ]
 
     def for_parameters(self, function: Callable[..., Any]) -> dict[str, Any]:
         """The option for each keyword-only parameter; UNSET where its own default is to serve."""
@@ -76,6 +90,12 @@ def comparable(value: Any) -> Any:
         return value
 
 
+def is_on(value: Any) -> bool:
+    """As `if value:` has it, with the texts that mean no."""
+    value = comparable(value)
+    return bool(value) and value not in ("no", "off")
+
+
 def _stored_attributes(given: object) -> dict[str, Any]:
     """Attributes that can be read without running the object's code."""
     stored: dict[str, Any] = {}
@@ -89,7 +109,7 @@ def _stored_attributes(given: object) -> dict[str, Any]:
     return {name: value for name, value in stored.items() if not name.startswith("_")}
 
 
-def _equal(one: Any, other: Any) -> bool:
+def equal(one: Any, other: Any) -> bool:
     try:
         return one is other or (type(one) is type(other) and bool(one == other))
     except (ValueError, RuntimeError):  # arrays and tensors have no single answer

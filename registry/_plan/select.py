@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from registry._bundle import BUILTIN_MANIFEST
 from registry._errors import ConflictError, ManifestError, suggest
 from registry._model import Manifest, Patch, Profile
 
@@ -47,6 +48,10 @@ def select(
         for name in profiles
         if name not in manifest.profiles
     ]
+    if problems and manifest.file == BUILTIN_MANIFEST:
+        problems.append(
+            "This is the bundled manifest, which serves where there is no patches.yaml."
+        )
     if problems:
         raise ManifestError("\n".join(problems))
     named = tuple(profiles) or (("default",) if "default" in manifest.profiles else ())

@@ -5,9 +5,9 @@ import re
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING
 
+from registry._lock.drift import DEFAULT
 from registry._source.flow import blocks
 from registry._source.things import Builtin, Class, Generated, Unknown
-from registry._upgrade.drift import DEFAULT
 
 if TYPE_CHECKING:
     from registry._source.classes import Hierarchy

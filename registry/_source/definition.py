@@ -48,6 +48,10 @@ class Definition:
     def defined(self) -> str | None:
         return self.known[0].name if self.known else None
 
+    @property
+    def is_uninstalled(self) -> bool:
+        return isinstance(self.obstacle, Unknown) and self.obstacle.uninstalled is not None
+
     @cached_property
     def fingerprint(self) -> str | None:
         parts = [piece if isinstance(piece, str) else piece[1] for piece in self.pieces]

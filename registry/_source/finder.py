@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
+from registry._modules import package_of
+
 # Not this interpreter's own suffixes: a wheel may be for another Python or platform.
 COMPILED = (".so", ".pyd", ".pyc")
 
@@ -45,7 +47,7 @@ class Finder:
 
     def find(self, name: str, parent: Location | None) -> Location | None:
         leaf = name.rpartition(".")[2]
-        if name.partition(".")[0] in self._pinned:
+        if package_of(name) in self._pinned:
             return self._scan(leaf, parent.folders if parent else self._pinned[name])
         if name in sys.builtin_module_names:
             return Location(None)

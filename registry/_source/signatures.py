@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from inspect import Parameter, Signature
 
+from registry._lock.drift import DEFAULT, without_receiver
 from registry._source.classes import OBJECT
 from registry._source.reader import Reader
 from registry._source.things import Builtin, Class, Function, FunctionNode, Generated, Thing
-from registry._upgrade.drift import DEFAULT, without_receiver
 
 
 def signature_of(reader: Reader, thing: Thing) -> Signature | None:

@@ -10,6 +10,7 @@ from importlib.util import decode_source
 from pathlib import Path
 
 from registry._errors import describe
+from registry._modules import package_of
 from registry._source.finder import Location
 from registry._source.flow import Flow, blocks
 
@@ -53,7 +54,7 @@ class Module(Scope):
 
     @property
     def top(self) -> str:
-        return self.name.partition(".")[0]
+        return package_of(self.name)
 
     @cached_property
     def _read(self) -> tuple[str, Unknown | None]:

@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from packaging.utils import canonicalize_name
+
 from registry._bundle import BUILTIN_MANIFEST
+from registry._lock.lockfile import Entry, Lock, lock_path, read
 from registry._model import Manifest, Patch, Target
-from registry._plan.versions import canonical
-from registry._source.definition import Definition
+from registry._source.definition import Definition, define
 from registry._source.things import Absent, Unknown
 from registry._upgrade import compare, ranges
 from registry._upgrade.diffs import LockedSource
-from registry._upgrade.lockfile import Entry, Lock, lock_path, read
 from registry._upgrade.locking import entry_for
 from registry._upgrade.replacements import check_replacement
 from registry._upgrade.report import STATES, Finding, Report, Row, Verdict, Weight
@@ -52,6 +53,7 @@ class Checker:
                 if not given_only or self._upstream.is_given(target.path)
             ]
             report.findings += self._outgrown(patch, given_only)
+            report.findings += self._missing_predicates(patch)
             report.findings += _untidy(self._manifest, patch)
         return report
 
@@ -77,12 +79,11 @@ class Checker:
         theirs = self._verdict(patch, target, found, now, locked, lacking)
         if locked and not own and theirs.weight == Weight.CHANGED:
             theirs = replace(theirs, weight=Weight.ADVICE)  # another project's baseline
-        unseen = isinstance(found.obstacle, Unknown) and found.obstacle.uninstalled is not None
         ours = check_replacement(
             upstream.reader_for(patch),
             target,
             found,
-            partly_installed=lacking or (unseen and not target.create),
+            partly_installed=lacking or (found.is_uninstalled and not target.create),
         )
         verdicts = [theirs, ours] if ours else [theirs]
         state = max((verdict.state for verdict in verdicts), key=STATES.index)
@@ -110,6 +111,7 @@ class Checker:
             package=origin.package,
             version=origin.version,
             diff=diff,
+            bundled=patch.file == BUILTIN_MANIFEST != self._manifest.file,
         )
 
     def _verdict(
@@ -161,6 +163,13 @@ class Checker:
                 return patch
         return None
 
+    def _missing_predicates(self, patch: Patch) -> Iterator[Finding]:
+        for name in (block["call"] for block in patch.blocks() if "call" in block):
+            obstacle = define(self._upstream.reader_for(patch), name).obstacle
+            if isinstance(obstacle, Absent):
+                detail = f"Its condition calls {name}, but {obstacle.cause}."
+                yield Finding(patch.id, "bad-call", detail, Weight.MISSING)
+
     def _outgrown(self, patch: Patch, given_only: bool) -> Iterator[Finding]:
         locked = {**self._included_lock(patch).packages, **(self._lock or Lock()).packages}
         subjects = [("Its", patch.when)]
@@ -171,7 +180,7 @@ class Checker:
                     continue
                 if ranges.outgrown(version, specifier):
                     # Locking on a version beyond the range accepts that the patch rests there.
-                    before = ranges.comparable(locked.get(canonical(name)))
+                    before = ranges.comparable(locked.get(canonicalize_name(name)))
                     accepted = before and ranges.outgrown(before, specifier)
                     detail = (
                         f"{subject} range {name} {specifier} is outgrown by {version}. "

@@ -4,12 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from registry._lock.lockfile import ALTERNATIVE, Entry, Lock
 from registry._model import Manifest, Patch
 from registry._source.definition import Definition
-from registry._source.things import Unknown
 from registry._upgrade import ranges
 from registry._upgrade.diffs import remember
-from registry._upgrade.lockfile import ALTERNATIVE, Entry, Lock
 from registry._upgrade.upstream import Origin, Upstream
 
 
@@ -50,13 +49,14 @@ def build_lock(
         if path in outcomes and outcomes[path].state != "kept":
             continue
         excluded = ranges.exclusion(ranges.conditions(patch, target), upstream.version)
-        unseen = isinstance(found.obstacle, Unknown) and found.obstacle.uninstalled is not None
         cause = found.obstacle.cause if found.obstacle else ""
         if path in old.targets and upstream.releases and not upstream.is_given(path):
             outcomes[path] = Outcome(path, "kept", "it is not in the given source")
-        elif path in old.targets and (unseen or (excluded and found.kind == "absent")):
+        elif path in old.targets and (
+            found.is_uninstalled or (excluded and found.kind == "absent")
+        ):
             outcomes[path] = Outcome(path, "kept", excluded or cause)
-        elif unseen:
+        elif found.is_uninstalled:
             outcomes[path] = Outcome(path, "created" if target.create else "unknown", cause)
         else:
             entry = entry_for(found, upstream.origin(path))

@@ -67,6 +67,10 @@ def _shown(report: Report, least: Weight, every: bool, *, brief: bool) -> list[R
     rows = [
         row for row in report.rows if every or (row.weight >= least if brief else row.state != "ok")
     ]
+    # Few users install every library that the bundled fixes patch. The summary counts these.
+    rows = [
+        r for r in rows if every or r.weight >= least or not (r.bundled and r.state == "unknown")
+    ]
     return sorted(rows, key=lambda row: -row.weight)
 
 

@@ -4,7 +4,9 @@ import ast
 from collections.abc import Iterator
 from inspect import Parameter, Signature
 
+from registry._lock.drift import without_receiver
 from registry._model import Target
+from registry._modules import package_of
 from registry._source.definition import Definition, define
 from registry._source.flow import Flow, blocks, last_name
 from registry._source.homes import Homes
@@ -21,7 +23,6 @@ from registry._source.things import (
     Unknown,
     Value,
 )
-from registry._upgrade.drift import without_receiver
 from registry._upgrade.report import Verdict, Weight
 
 # Decorators known to leave the parameters as they are.
@@ -43,7 +44,7 @@ def check_replacement(
         detail = f"The replacement {name} is missing: {found.obstacle.cause}.{hint}"
         return Verdict("missing", detail, Weight.MISSING)
     if found.obstacle:
-        if not partly_installed and reader.module(top := name.partition(".")[0]) is None:
+        if not partly_installed and reader.module(top := package_of(name)) is None:
             detail = (
                 f"The replacement {name} is missing: there is no module {top!r} beside the "
                 "manifest or installed. If only other machines have it, name it in 'when.packages'."

@@ -43,6 +43,7 @@ class Row:
     package: str | None
     version: str | None
     diff: str | None = None
+    bundled: bool = False  # included from the bundled manifest
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Finding:
     """Something about a patch as a whole."""
 
     patch: str
-    kind: Literal["no-reason", "no-profile", "outgrown"]
+    kind: Literal["no-reason", "no-profile", "outgrown", "bad-call"]
     detail: str
     weight: Weight = Weight.ADVICE
 

@@ -8,10 +8,7 @@ from registry._bundle import PACKAGE
 from registry._errors import PatchError, describe
 from registry._log import warn
 from registry._registry import default
-from registry._workers.state import from_variables
-
-SEARCH = "PATCH_REGISTRY_SEARCH"
-AUDIT = "PATCH_REGISTRY_AUDIT"
+from registry._workers.state import AUDIT, SEARCH, from_variables
 
 
 def boot() -> None:

@@ -12,8 +12,7 @@ from registry._model import Patch
 from registry._plan.options import UNSET, plain
 from registry._registration import name_of
 from registry._transaction import Transaction
-from registry._workers.boot import SEARCH
-from registry._workers.state import Request, can_travel, to_variables
+from registry._workers.state import SEARCH, Request, can_travel, to_variables
 
 STARTUP_FOLDER = os.path.join(PACKAGE, "_workers", "site")
 

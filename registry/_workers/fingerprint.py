@@ -1,12 +1,12 @@
 """What a process selected, described in a way that does not depend on what it has imported."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from importlib import metadata
 from typing import Any
 
-from registry._model import Patch, Target, blocks, split_path
+from registry._model import Patch, Target, split_path
 from registry._modules import prefixes
 from registry._plan import versions
 from registry._plan.options import UNSET, comparable, keyword_only
@@ -43,9 +43,7 @@ def describe_process(transactions: Sequence[Transaction]) -> dict[str, str]:
                 names = split_path(target.path)[0]
                 modules.add(names[0])
                 packages.add("-".join(names[:2]))
-            packages.update(
-                name for when in _conditions(patch) for name in when.get("packages", ())
-            )
+            packages.update(name for when in patch.blocks() for name in when.get("packages", ()))
     for name in packages | _distributions(modules):
         if (found := versions.installed(name)) and found.version:
             facts[f"package {versions.canonical(name)}"] = found.version
@@ -59,16 +57,11 @@ def reader_for(transaction: Transaction) -> Reader:
 def option_names(patch: Patch, reader: Reader) -> set[str]:
     """The options that a patch's conditions and wrappers read."""
     names = {name for target in patch.targets for name in _parameters(target, reader)}
-    for when in _conditions(patch):
+    for when in patch.blocks():
         names.update(when.get("options", ()))
         if "call" in when:
             names |= _parameters(Target("", "wrap", when["call"]), reader)
     return names
-
-
-def _conditions(patch: Patch) -> Iterator[Any]:
-    for when in (patch.when, *(target.when for target in patch.targets)):
-        yield from blocks(when)
 
 
 def _distributions(modules: set[str]) -> set[str]:

@@ -11,6 +11,8 @@ from registry._model import Patch, Target
 from registry._plan.select import Selection
 
 VARIABLE = "PATCH_REGISTRY_STATE"
+SEARCH = "PATCH_REGISTRY_SEARCH"  # folders of the scripts above this process
+AUDIT = "PATCH_REGISTRY_AUDIT"  # the folder in which to record
 FORMAT = "1"
 _CHUNK = 100_000  # Linux refuses a variable of over 128 KiB
 

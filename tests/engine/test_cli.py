@@ -1,4 +1,5 @@
 import json
+from importlib import metadata
 
 import pytest
 
@@ -71,3 +72,12 @@ def test_option_values():
     pairs = ["n=2", "x=1e-5", "b=false", "l=[a, 1]", "t=a: b #c", "e=", "u=a=b"]
     expected = {"n": 2, "x": 1e-5, "b": False, "l": ["a", 1], "t": "a: b #c", "e": "", "u": "a=b"}
     assert parse_options(pairs) == expected
+
+
+def test_misspelt_option_is_not_silent(project):
+    project.manifest("options: {digits: 2}\npatches: {fix: {env: {A: b}}}")
+    assert "Did you mean 'digits'?" in project.cli("plan", "-o", "digts=3").stderr
+
+
+def test_version(project):
+    assert project.cli("--version").stdout.strip() == metadata.version("patch-registry")

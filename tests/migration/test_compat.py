@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import registry
-from registry.compat import MegatronAdaptation, MindSporeAdaptation
+from registry.compat import MegatronAdaptation, MindSporeAdaptation, Patch
 from registry.compat import MindSpeedPatchesManager as manager
 
 
@@ -134,3 +134,12 @@ def test_repatch_reaches_what_was_imported_in_between(lib, fixes):
     assert late.decorator() == "g"
     patch()
     assert (late.decorator(), late.ext) == ("new", sys.modules["ext"])
+
+
+def test_entries_of_the_table(fixes, mod):
+    manager.register_patch("up.mod.f", fixes.new)
+    manager.register_patch("up.mod.g", fixes.new)
+    manager.apply_patches()
+    manager.patches_info["up.mod.f"].remove_patch()
+    assert (mod.f(), mod.g()) == ("f", "new")
+    assert Patch.parse_path("up.mod.C", "m", False) == (mod.C, mod.C.m)

@@ -324,3 +324,10 @@ def test_definition_that_is_reworked_afterwards_is_not_ok(project, target, befor
     project.lock()
     project.install(before + source + after)
     assert project.check().states == {target: state}
+
+
+def test_condition_that_calls_a_missing_predicate_fails(project):
+    project.install("def f(a): ...")
+    project.manifest(["up.f"], when={"call": "fixes.neded"})
+    result = project.check()
+    assert (result.status, [one["kind"] for one in result.data["findings"]]) == (1, ["bad-call"])

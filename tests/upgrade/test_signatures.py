@@ -10,11 +10,11 @@ from unittest.mock import MagicMock
 
 import pytest
 
+from registry._lock.drift import drift
 from registry._source.definition import define
 from registry._source.finder import Finder
 from registry._source.reader import Reader
 from registry._source.signatures import refused_call
-from registry._upgrade.drift import drift
 
 SOURCE = """
     import dataclasses as dc

@@ -3,7 +3,7 @@
 import inspect
 from types import FunctionType
 
-from registry._upgrade.lockfile import ALTERNATIVE
+from registry._lock.lockfile import ALTERNATIVE
 
 
 class _Default:
