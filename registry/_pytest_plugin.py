@@ -24,11 +24,10 @@ def pytest_configure(config: "pytest.Config") -> None:
 def patch_registry() -> Iterator["Registry"]:
     """The default registry. After the test, its patches and registrations are as before."""
     from registry._registry import default
-    from registry.compat import MindSpeedPatchesManager
 
     ledger = default._ledger
     registered, opened, failed = dict(default._registered), ledger.open, ledger.failed
-    table = MindSpeedPatchesManager.patches_info
+    table = default._compat_table
     saved = {
         name: (patch, {**vars(patch), "wrappers": [*patch.wrappers]})
         for name, patch in table.items()

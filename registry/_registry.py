@@ -31,6 +31,7 @@ class Registry:
     def __init__(self) -> None:
         self._ledger = Ledger()
         self._registered: dict[str, Patch] = {}
+        self._compat_table: dict[str, Any] = {}  # what registry.compat has registered
 
     def register_patch(
         self,
@@ -59,6 +60,7 @@ class Registry:
     def clear(self) -> None:
         """Drop the registrations. What is applied stays until it is reverted."""
         self._registered.clear()
+        self._compat_table.clear()
 
     def plan(
         self,

@@ -97,7 +97,7 @@ class Patch:
 class MindSpeedPatchesManager:
     """A function whose name ends in `wrapper` or `decorator` wraps. Any other replaces."""
 
-    patches_info: ClassVar[dict[str, Patch]] = {}
+    patches_info: ClassVar[dict[str, Patch]] = default._compat_table
 
     @staticmethod
     def register_patch(

@@ -1,7 +1,5 @@
 import pytest
 
-from registry.compat import MindSpeedPatchesManager
-
 
 @pytest.fixture
 def lib(project):
@@ -25,5 +23,4 @@ def lib(project):
             def b_decorator(original): return lambda *args: f"b({original(*args)})"
         """,
     )
-    yield project
-    MindSpeedPatchesManager.remove_patches()
+    return project
