@@ -56,7 +56,8 @@ def mxfp8_check_is_missing() -> bool:
     Where the package only leaves that submodule unimported, importing it here is the whole cure.
     """
     name = "transformer_engine.pytorch.fp8"
-    return not (find_spec(name) and hasattr(import_module(name), "check_mxfp8_support"))
+    module = import_module(name) if find_spec(name) else None
+    return getattr(module, "check_mxfp8_support", no_mxfp8_support) is no_mxfp8_support
 
 
 def no_mxfp8_support() -> tuple[bool, str]:

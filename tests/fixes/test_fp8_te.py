@@ -104,6 +104,7 @@ def test_a_missing_mxfp8_check_is_supplied(standin, monkeypatch, lacking):
 
     monkeypatch.setenv("PATCH_REGISTRY_VERSIONS", "accelerate=1.12.0")
     with registry.apply(profile="fp8-te"):
+        registry.apply(profile="fp8-te")  # must not take the supplied check for the real one
         assert te.fp8.check_mxfp8_support()[0] is False
         assert recipe_in_forward() == ("HYBRID", 16)
     with pytest.raises(AttributeError):
