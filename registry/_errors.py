@@ -50,3 +50,8 @@ def suggest(name: str, known: Iterable[object]) -> str:
 def describe(error: BaseException) -> str:
     """An exception as the last line of a traceback shows it."""
     return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def describe_cause(error: BaseException) -> str:
+    """The same, except for a bare LookupError: the engine raises those with a whole sentence."""
+    return str(error.args[0]) if type(error) is LookupError else describe(error)

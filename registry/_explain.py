@@ -9,7 +9,7 @@ from registry._plan.beside import modules_beside
 from registry._plan.conditions import Judge
 from registry._plan.decide import decide
 from registry._plan.options import Options
-from registry._plan.select import from_environment, ordered, select
+from registry._plan.select import from_environment, select, with_ancestors
 from registry._status import forecast
 
 
@@ -20,11 +20,8 @@ def explanation(
     patch = declared.patches[patch_id]
     holders = [
         name
-        for name, profile in declared.profiles.items()
-        if any(
-            patch_id in used.patches
-            for used in ordered([profile], lambda p: [declared.profiles[n] for n in p.extends])
-        )
+        for name in declared.profiles
+        if any(patch_id in profile.patches for profile in with_ancestors(declared, [name]))
     ]
     selection = select(declared, profiles or holders[:1])
     enabled = patch.enabled or patch_id in from_environment("PATCH_REGISTRY_ENABLE")

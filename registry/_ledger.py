@@ -58,7 +58,7 @@ class Ledger:
         try:
             self._commit(arrange, result, rebind=rebind)
             if not lazy:
-                binder.import_targets([b for a in self.held_by(result) for b in a.bindings])
+                binder.import_targets([b for a in self._held_by(result) for b in a.bindings])
         except BaseException:
             if self.open != before:
                 self.restore(before)
@@ -110,7 +110,7 @@ class Ledger:
                         rows[identity] = uniform(decision, "disabled", "reverted")
         return Report(list(rows.values()))
 
-    def held_by(self, transaction: Transaction) -> list[Activation]:
+    def _held_by(self, transaction: Transaction) -> list[Activation]:
         chosen = (d.patch for d in transaction._decisions if d.state == "pending")
         return [self.active[key] for key in map(_identity, chosen) if key in self.active]
 
@@ -175,7 +175,7 @@ class Ledger:
 
     def _abort(self, activation: Activation, error: BaseException) -> None:
         """Undo every transaction that holds a patch which failed at an import."""
-        doomed = [old for old in self.open if activation in self.held_by(old)]
+        doomed = [old for old in self.open if activation in self._held_by(old)]
         try:
             self.drop(doomed)
         except PatchError:  # another one cannot stand without them

@@ -3,8 +3,9 @@
 import os
 import sys
 from _thread import RLock, get_ident
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, Literal, Protocol
@@ -148,8 +149,7 @@ class ImportHook:
             finally:
                 object.__setattr__(this, name, value)
 
-        done: Callable[[], None] = lambda: self._finish(spec.name, fresh=False)  # noqa: E731
-        vars(spec)["_on_done"] = done
+        vars(spec)["_on_done"] = partial(self._finish, spec.name, fresh=False)
         spec.__class__ = type(plain.__name__, (plain,), {"__setattr__": intercept})
 
     def _finish(self, name: str, *, fresh: bool) -> None:

@@ -8,8 +8,14 @@ from weakref import WeakValueDictionary
 from registry._binding import sources
 from registry._binding.journal import ABSENT, same
 from registry._binding.kinds import keep_kind, unwrap
-from registry._binding.records import Binding, Slot, Step
-from registry._errors import ConflictError, PatchError, ReplacementError, TargetError, describe
+from registry._binding.records import Binding, Slot, Step, result_of
+from registry._errors import (
+    ConflictError,
+    PatchError,
+    ReplacementError,
+    TargetError,
+    describe_cause,
+)
 from registry._modules import StubModule
 from registry._plan.options import Options
 
@@ -74,7 +80,7 @@ class Composer:
         if above is None or above in self._built:
             steps = self.compose(slot, self._built[above] if above else base, layers, run=True)
             if steps:
-                self._built[slot] = steps[next(reversed(steps))].result
+                self._built[slot] = result_of(steps)
 
     def attempt(self, binding: Binding, work: Callable[..., object], *arguments: Any) -> bool:
         """Run foreign code. False if an unfinished import is in the way."""
@@ -88,7 +94,7 @@ class Composer:
             binding.blocker = sources.find_blocker(error, binding.names)
             if binding.blocker:
                 return False
-            cause = error.args[0] if type(error) is LookupError else describe(error)
+            cause = describe_cause(error)
             source = binding.target.reference or getattr(binding.source, "__name__", "it")
             raise binding.error(ReplacementError, f"cannot bind {source}: {cause}") from error
         return True

@@ -66,9 +66,10 @@ def _unpatched(found: Found) -> Any:
 
 def environment() -> dict[str, str]:
     """Conditions are tested on this, or a patch could switch itself off at the next apply."""
-    variables = dict(os.environ)
+    variables = {}
     for name, value in os.environ.items():
         slot = binder.records.by_place.get((id(os.environ), name))
-        if slot and value == slot.value:
-            variables[name] = slot.base
-    return {name: value for name, value in variables.items() if value is not ABSENT}
+        unpatched = slot.base if slot and value == slot.value else value
+        if unpatched is not ABSENT:
+            variables[name] = unpatched
+    return variables

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, NamedTuple
 
-from registry._errors import ConstraintError, describe, suggest
+from registry._errors import ConstraintError, describe_cause, suggest
 from registry._model import When
 from registry._plan import device, versions
 from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable, is_on
@@ -143,7 +143,7 @@ class Judge:
                 predicate = self.load(reference)
                 met = bool(Options.call(predicate, self.options.for_parameters(predicate)))
             except Exception as error:
-                cause = error.args[0] if type(error) is LookupError else describe(error)
+                cause = describe_cause(error)
                 raise ConstraintError(f"its condition {reference} failed: {cause}") from error
             self._called[reference] = Verdict(met, f"{reference}() is {str(met).lower()}")
         return self._called[reference]

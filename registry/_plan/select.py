@@ -55,7 +55,7 @@ def select(
     if problems:
         raise ManifestError("\n".join(problems))
     named = tuple(profiles) or (("default",) if "default" in manifest.profiles else ())
-    used = ordered([manifest.profiles[name] for name in named], _parents(manifest))
+    used = with_ancestors(manifest, named)
     excludes = {profile.name: profile.conflicts for profile in used}
     refuse_conflicts(excludes)
 
@@ -116,8 +116,10 @@ def ordered(items: Iterable[T], before: Callable[[T], Iterable[T]]) -> list[T]:
     return result
 
 
-def _parents(manifest: Manifest) -> Callable[[Profile], list[Profile]]:
-    return lambda profile: [manifest.profiles[name] for name in profile.extends]
+def with_ancestors(manifest: Manifest, names: Iterable[str]) -> list[Profile]:
+    """These profiles and all that they extend, each after its parents."""
+    known = manifest.profiles
+    return ordered((known[name] for name in names), lambda p: (known[name] for name in p.extends))
 
 
 def _loose(manifest: Manifest) -> list[str]:

@@ -24,14 +24,16 @@ def for_requests(requests: Sequence[Request]) -> dict[str, str]:
 
 
 def for_transactions(transactions: Sequence[Transaction]) -> dict[str, str]:
-    for adaptor in (t for t in transactions if t._selection.file == "registry.compat"):
-        names = ", ".join(patch.id for patch in adaptor._selection.patches)
-        warn(f"workers get registry.compat's patches only by importing your adaptor: {names}.")
-        transactions = [other for other in transactions if other is not adaptor]
-    if not transactions:
-        return {}
     stranded: list[str] = []
-    requests = [_request(transaction, stranded) for transaction in transactions]
+    requests = []
+    for transaction in transactions:
+        if transaction._selection.file == "registry.compat":
+            names = ", ".join(patch.id for patch in transaction._selection.patches)
+            warn(f"workers get registry.compat's patches only by importing your adaptor: {names}.")
+        else:
+            requests.append(_request(transaction, stranded))
+    if not requests:
+        return {}
     if stranded:
         warn(
             f"workers will not get: {', '.join(dict.fromkeys(stranded))}. Only plain data and what "
