@@ -7,6 +7,8 @@ from typing import Any, Literal, NamedTuple
 # A validated `when` block, with the manifest's own keys and only those that were written.
 When = Mapping[str, Any]
 
+ALTERNATIVE = " | "  # between the locked signatures of a name that has several definitions
+
 # The last two are implied: by a patch's `env`, and by `create` on a module that is absent.
 Action = Literal["replace", "wrap", "value", "module", "env", "stub"]
 

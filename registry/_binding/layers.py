@@ -133,7 +133,7 @@ class Composer:
         self._steps.setdefault(binding, []).append(step)
 
     def _check_signature(self, layer: Binding, locked: str, original: Any) -> None:
-        from registry._lock.drift import drift
+        from registry._binding.drift import drift
 
         if difference := drift(locked, original):
             error = layer.error(

@@ -7,9 +7,9 @@ from typing import Any
 
 from registry._bundle import BUILTIN_MANIFEST, find_manifest
 from registry._errors import ManifestError, suggest
-from registry._lock.lockfile import locked_signatures
 from registry._manifest import schema
 from registry._manifest.document import Document
+from registry._manifest.lockfile import locked_signatures
 from registry._manifest.validate import plain, validate
 from registry._model import Manifest, Patch, Profile, Target, is_dotted
 

@@ -3,8 +3,8 @@ from importlib import metadata
 
 import pytest
 
-from registry._cli.common import parse_options
 from registry._manifest.schema import json_schema
+from registry._tools.cli.common import parse_options
 
 MANIFEST = """
     profiles: {train: {description: For training., patches: [fix]}}

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import registry
-from registry._migrate.tree import migrate
+from registry._tools.migrate.tree import migrate
 from registry.compat import MindSpeedPatchesManager
 
 ADAPTOR = """

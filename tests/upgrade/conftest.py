@@ -77,7 +77,7 @@ class Project:
         }
 
     def run(self, *arguments):
-        from registry._cli import main
+        from registry._tools.cli import main
 
         self._capsys.readouterr()
         with pytest.MonkeyPatch.context() as patch:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from registry._bisect import minimise
+from registry._tools.bisect import minimise
 
 
 @pytest.mark.parametrize("culprits", [[0], [255], [100], [3, 200], [7, 8], [0, 128, 255]])

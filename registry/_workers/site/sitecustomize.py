@@ -21,7 +21,7 @@ def _run_the_shadowed_one():
 def _start():
     # type: () -> None
     try:
-        from registry._workers.boot import boot
+        from registry._tools.startup import boot
     except (ImportError, SyntaxError) as error:
         words = ["patch-registry is not installed for", sys.executable, "or another `registry`"]
         words += ["hides it (" + str(error) + "), so this process runs without patches.\n"]

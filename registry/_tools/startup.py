@@ -20,7 +20,7 @@ def boot() -> None:
         requests = from_variables(os.environ)
         _warn_of_namesake()
         if os.environ.get(AUDIT):
-            from registry._audit.recorder import start
+            from registry._tools.audit.recorder import start
 
             start(os.environ[AUDIT])
         for selection, options, registered, strict in requests:

@@ -6,16 +6,16 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from registry._bundle import BUILTIN_MANIFEST
-from registry._lock.lockfile import Entry, Lock, lock_path, read
+from registry._manifest.lockfile import Entry, Lock, lock_path, read
 from registry._model import Manifest, Patch, Target
 from registry._source.definition import Definition, define
 from registry._source.things import Absent, Unknown
-from registry._upgrade import compare, ranges
-from registry._upgrade.diffs import LockedSource
-from registry._upgrade.locking import entry_for
-from registry._upgrade.replacements import check_replacement
-from registry._upgrade.report import STATES, Finding, Report, Row, Verdict, Weight
-from registry._upgrade.upstream import Upstream
+from registry._tools.upgrade import compare, ranges
+from registry._tools.upgrade.diffs import LockedSource
+from registry._tools.upgrade.locking import entry_for
+from registry._tools.upgrade.replacements import check_replacement
+from registry._tools.upgrade.report import STATES, Finding, Report, Row, Verdict, Weight
+from registry._tools.upgrade.upstream import Upstream
 
 
 class Checker:

@@ -3,7 +3,7 @@
 import inspect
 from types import FunctionType
 
-from registry._lock.lockfile import ALTERNATIVE
+from registry._model import ALTERNATIVE
 
 
 class _Default:

@@ -1,11 +1,11 @@
 """The state of one target: what source shows now, against what the lock recorded."""
 
-from registry._lock.lockfile import ALTERNATIVE, Entry
-from registry._model import Target
+from registry._manifest.lockfile import Entry
+from registry._model import ALTERNATIVE, Target
 from registry._source.definition import Definition
 from registry._source.things import Absent, Unknown
-from registry._upgrade.report import Verdict, Weight
-from registry._upgrade.upstream import Origin
+from registry._tools.upgrade.report import Verdict, Weight
+from registry._tools.upgrade.upstream import Origin
 
 _CALLABLE = frozenset({"function", "staticmethod", "classmethod", "property", "class"})
 

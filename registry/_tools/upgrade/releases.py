@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from registry._errors import LockError
 from registry._source.finder import COMPILED
-from registry._upgrade.fetch import download
+from registry._tools.upgrade.fetch import download
 
 Progress = Callable[[str], None]
 

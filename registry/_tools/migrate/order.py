@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from registry._migrate.calls import Call, Site
-from registry._migrate.guards import conjoin
+from registry._tools.migrate.calls import Call, Site
+from registry._tools.migrate.guards import conjoin
 
 Steps = list[tuple[Path, Call | Site]]
 

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from registry._audit.recorder import COUNTED, TARGETS_FILE, UNBOUND
 from registry._plan.select import Selection
+from registry._tools.audit.recorder import COUNTED, TARGETS_FILE, UNBOUND
 
 FINDINGS = ("never bound", "never called", "displaced")
 

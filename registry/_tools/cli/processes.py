@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from registry._cli.common import (
+from registry._errors import ManifestError
+from registry._tools.cli.common import (
     DisableOption,
     EnableOption,
     JsonOption,
@@ -18,7 +19,6 @@ from registry._cli.common import (
     parse_options,
     print_json,
 )
-from registry._errors import ManifestError
 
 if TYPE_CHECKING:
     from registry._workers.state import Request
@@ -42,7 +42,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run a command with the profile active in each Python process below it."""
-    from registry._workers.command import become, exit_like, require, supervise
+    from registry._tools.command import become, exit_like, require, supervise
 
     if as_json and not audit:
         raise typer.BadParameter("--json goes with --audit: without it, there is no result.")
@@ -53,7 +53,7 @@ def run(
 
     from tempfile import TemporaryDirectory
 
-    from registry._audit import summary
+    from registry._tools.audit import summary
     from registry._workers.state import AUDIT
 
     with TemporaryDirectory(prefix="patch-registry-", ignore_cleanup_errors=True) as folder:
@@ -82,8 +82,8 @@ def bisect(
     """Find a smallest set of patches with which a command fails."""
     import signal
 
-    from registry._bisect import minimise
-    from registry._workers.command import attempt, require
+    from registry._tools.bisect import minimise
+    from registry._tools.command import attempt, require
 
     require(command)
     request = _request(manifest, profile, option, enable, disable)

@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from registry._lock.lockfile import ALTERNATIVE, Entry, Lock
-from registry._model import Manifest, Patch
+from registry._manifest.lockfile import Entry, Lock
+from registry._model import ALTERNATIVE, Manifest, Patch
 from registry._source.definition import Definition
-from registry._upgrade import ranges
-from registry._upgrade.diffs import remember
-from registry._upgrade.upstream import Origin, Upstream
+from registry._tools.upgrade import ranges
+from registry._tools.upgrade.diffs import remember
+from registry._tools.upgrade.upstream import Origin, Upstream
 
 
 class Outcome(NamedTuple):

@@ -1,5 +1,5 @@
 """The `patch-registry` command."""
 
-from registry._cli.app import main
+from registry._tools.cli.app import main
 
 __all__ = ["main"]

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from registry._cli import manifest, migrate, processes, upgrade
 from registry._errors import PatchError
+from registry._tools.cli import manifest, migrate, processes, upgrade
 
 app = typer.Typer(
     help="Declarative, validated and reversible monkey patches.",

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from registry._model import Patch
-from registry._upgrade import ranges
-from registry._upgrade.report import STATES, Report, Row, State
+from registry._tools.upgrade import ranges
+from registry._tools.upgrade.report import STATES, Report, Row, State
 
 
 class Agreement(NamedTuple):

@@ -14,9 +14,9 @@ from typing import Annotated
 import typer
 
 from registry._bundle import BUILTIN_MANIFEST, CHECKOUT
-from registry._cli.common import JsonOption, ManifestOption, ProfileOption, print_json
 from registry._errors import LockError
 from registry._model import Manifest, Patch
+from registry._tools.cli.common import JsonOption, ManifestOption, ProfileOption, print_json
 
 AgainstOption = Annotated[
     list[str] | None,
@@ -44,10 +44,10 @@ def lock(
     as_json: JsonOption = False,
 ) -> None:
     """Record what upstream looks like, in patches.lock beside the manifest."""
-    from registry._lock import lockfile
-    from registry._upgrade.locking import build_lock
-    from registry._upgrade.releases import obtain
-    from registry._upgrade.upstream import Upstream
+    from registry._manifest import lockfile
+    from registry._tools.upgrade.locking import build_lock
+    from registry._tools.upgrade.releases import obtain
+    from registry._tools.upgrade.upstream import Upstream
 
     loaded, patches, path = _load(manifest, profile)
     if loaded.file == BUILTIN_MANIFEST and not _maintains_builtin(manifest):
@@ -96,14 +96,14 @@ def check(
     as_json: JsonOption = False,
 ) -> None:
     """Compare the patches with upstream's source, importing neither."""
-    from registry._lock import lockfile
-    from registry._upgrade import render
-    from registry._upgrade.agreement import agreements
-    from registry._upgrade.checking import Checker
-    from registry._upgrade.diffs import LockedSource
-    from registry._upgrade.releases import obtain
-    from registry._upgrade.report import Weight
-    from registry._upgrade.upstream import Upstream
+    from registry._manifest import lockfile
+    from registry._tools.upgrade import render
+    from registry._tools.upgrade.agreement import agreements
+    from registry._tools.upgrade.checking import Checker
+    from registry._tools.upgrade.diffs import LockedSource
+    from registry._tools.upgrade.releases import obtain
+    from registry._tools.upgrade.report import Weight
+    from registry._tools.upgrade.upstream import Upstream
 
     if markdown and as_json:
         raise typer.BadParameter("give either --markdown or --json, not both.")
@@ -143,8 +143,8 @@ def _load(
     manifest: str | None, profiles: Sequence[str] | None
 ) -> tuple[Manifest, list[Patch], str]:
     """The manifest, the patches to look at, and the path of the lock."""
-    from registry._lock.lockfile import lock_path
     from registry._manifest import load
+    from registry._manifest.lockfile import lock_path
     from registry._plan.select import as_names, select
 
     loaded = load(manifest)

@@ -10,10 +10,10 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from registry._errors import LockError
-from registry._lock.lockfile import Entry, write_atomically
+from registry._manifest.lockfile import Entry, write_atomically
 from registry._model import Manifest, Target
-from registry._upgrade.releases import Progress, fetch
-from registry._upgrade.upstream import Origin, Upstream
+from registry._tools.upgrade.releases import Progress, fetch
+from registry._tools.upgrade.upstream import Origin, Upstream
 
 
 def _cached(fingerprint: str) -> Path:

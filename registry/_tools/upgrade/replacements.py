@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from inspect import Parameter, Signature
 
-from registry._lock.drift import without_receiver
+from registry._binding.drift import without_receiver
 from registry._model import Target
 from registry._modules import package_of
 from registry._source.definition import Definition, define
@@ -23,7 +23,7 @@ from registry._source.things import (
     Unknown,
     Value,
 )
-from registry._upgrade.report import Verdict, Weight
+from registry._tools.upgrade.report import Verdict, Weight
 
 # Decorators known to leave the parameters as they are.
 _HARMLESS = frozenset(

@@ -3,8 +3,8 @@
 import ast
 from typing import Any, NamedTuple
 
-from registry._migrate.guards import Untranslatable
 from registry._model import When, is_dotted, is_target_path
+from registry._tools.migrate.guards import Untranslatable
 
 LOCAL = "<local>"  # before the name of a function that can be called but not imported
 _PARAMETERS = ("orig_func_name", "new_func", "force_patch", "create_dummy", "check_patch")

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import typer
 
-from registry._upgrade.agreement import Agreement
-from registry._upgrade.report import STATES, Finding, Report, Row, Weight
+from registry._tools.upgrade.agreement import Agreement
+from registry._tools.upgrade.report import STATES, Finding, Report, Row, Weight
 
 _COLOURS = {"ok": "green", "changed": "yellow", "signature": "red", "missing": "red"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry._errors import PatchError
-from registry._migrate.calls import Call, Finder, Site
-from registry._migrate.guards import argument_defaults
-from registry._migrate.order import in_running_order
 from registry._model import blocks
 from registry._source import finder
 from registry._source.reader import Reader, is_absent
 from registry._source.things import Module
+from registry._tools.migrate.calls import Call, Finder, Site
+from registry._tools.migrate.guards import argument_defaults
+from registry._tools.migrate.order import in_running_order
 
 
 class Untranslated(NamedTuple):

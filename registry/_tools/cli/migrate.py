@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from registry._cli.common import JsonOption, print_json
+from registry._tools.cli.common import JsonOption, print_json
 
 
 def migrate(
@@ -16,7 +16,7 @@ def migrate(
 ) -> None:
     """Print a manifest for the register_patch calls in a source tree."""
     from registry._manifest.document import dump
-    from registry._migrate import tree
+    from registry._tools.migrate import tree
 
     manifest, calls, untranslated = tree.migrate(path)
     if as_json:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from importlib.util import resolve_name
 from typing import Any, NamedTuple
 
-from registry._migrate.arguments import LOCAL, dotted, translate
-from registry._migrate.guards import Guards, Untranslatable, conjoin, negate
 from registry._model import When
+from registry._tools.migrate.arguments import LOCAL, dotted, translate
+from registry._tools.migrate.guards import Guards, Untranslatable, conjoin, negate
 
 _DEFAULT_LEVEL = 2
 _REMOVALS = ("remove_wrappers", "remove_patches")

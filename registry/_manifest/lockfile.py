@@ -1,4 +1,4 @@
-"""Reading and writing `patches.lock`. Binding reads it too, so this stays light to import."""
+"""Reading and writing `patches.lock`."""
 
 import json
 import os
@@ -9,7 +9,6 @@ from registry._errors import LockError
 
 NAME = "patches.lock"
 VERSION = 1
-ALTERNATIVE = " | "  # between the signatures of a name that has several definitions
 
 
 class Entry(NamedTuple):

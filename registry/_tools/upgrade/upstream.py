@@ -18,8 +18,8 @@ from registry._source.finder import Finder
 from registry._source.homes import Homes
 from registry._source.reader import Reader
 from registry._source.things import Module, Value
-from registry._upgrade import ranges
-from registry._upgrade.releases import Release, name_of
+from registry._tools.upgrade import ranges
+from registry._tools.upgrade.releases import Release, name_of
 
 
 class Origin(NamedTuple):

@@ -12,7 +12,6 @@ from enum import Enum
 from types import FunctionType
 from typing import Any
 
-from registry._audit.leftovers import leftovers
 from registry._binding.binder import binder
 from registry._binding.journal import Attribute, Journal
 from registry._binding.kinds import keep_kind, unwrap
@@ -20,6 +19,7 @@ from registry._binding.layers import Composer
 from registry._binding.locate import inherited
 from registry._binding.records import Binding
 from registry._registry import default
+from registry._tools.audit.leftovers import leftovers
 
 # Each target has two numbers in a process's file: one of these, and its calls.
 UNBOUND, BOUND, COUNTED = range(3)

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from registry._cli.common import (
+from registry._errors import ManifestError, suggest
+from registry._tools.cli.common import (
     DisableOption,
     EnableOption,
     JsonOption,
@@ -17,7 +18,6 @@ from registry._cli.common import (
     parse_options,
     print_json,
 )
-from registry._errors import ManifestError, suggest
 
 SCHEMA_FILE = "patches.schema.json"
 STARTER = f"""\
@@ -100,10 +100,10 @@ def explain(
     as_json: JsonOption = False,
 ) -> None:
     """Show everything about one patch, and whether it would apply here."""
-    from registry._explain import explanation
     from registry._manifest import load
     from registry._manifest.document import dump
     from registry._plan.select import as_names
+    from registry._tools.explain import explanation
 
     declared = load(manifest)
     if patch_id not in declared.patches:

@@ -1,1 +1,0 @@
-"""The lock file, and what binding needs of it."""
