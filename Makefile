@@ -9,7 +9,9 @@ ENGINE_TESTS := tests/engine tests/faults tests/migration tests/upgrade tests/wo
 demo: $(VENV)/.installed
 	$(BIN)/python examples/fsdp2_demo.py
 
+# Hundreds of tests start a new Python, which would otherwise compile the package each time.
 test: $(VENV)/.installed
+	$(BIN)/python -m compileall -q registry patches
 	$(BIN)/pytest -q -n 2 --dist loadfile
 
 # The tests that need no torch, on each of these Pythons that is present.
@@ -27,6 +29,7 @@ lint: $(VENV)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/patch-registry check -m builtin
 
 # TARGETS may name a file of dotted megatron.core names, one on each line.

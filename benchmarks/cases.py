@@ -91,7 +91,9 @@ def lazy_import():
     paths = targets()
     spent = seconds(lambda: register_and_apply(paths))
     from registry._binding import hook
-    from registry._binding.binder import binder
+    from registry._runtime.ledger import ledger
+
+    binder = ledger.binder
 
     def timed(method, sign=1):
         def call(*args, **kwargs):

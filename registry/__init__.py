@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from registry._errors import RankMismatchError as RankMismatchError
     from registry._errors import ReplacementError as ReplacementError
     from registry._errors import TargetError as TargetError
-    from registry._registry import Registry as Registry
-    from registry._registry import default as _default
-    from registry._report import Report as Report
-    from registry._transaction import Transaction as Transaction
+    from registry._runtime.registry import Registry as Registry
+    from registry._runtime.registry import default as _default
+    from registry._runtime.report import Report as Report
+    from registry._runtime.transaction import Transaction as Transaction
 
     apply = _default.apply
     clear = _default.clear
@@ -47,11 +47,11 @@ _CLASSES = {
     "PatchError": "_errors",
     "PatchWarning": "_errors",
     "RankMismatchError": "_errors",
-    "Registry": "_registry",
+    "Registry": "_runtime.registry",
     "ReplacementError": "_errors",
-    "Report": "_report",
+    "Report": "_runtime.report",
     "TargetError": "_errors",
-    "Transaction": "_transaction",
+    "Transaction": "_runtime.transaction",
 }
 __all__ = [*_FUNCTIONS, *_CLASSES, "compat"]
 
@@ -60,7 +60,7 @@ def __getattr__(name: str) -> object:
     from importlib import import_module
 
     if name in _FUNCTIONS:
-        value = getattr(import_module("registry._registry").default, name)
+        value = getattr(import_module("registry._runtime.registry").default, name)
     elif name in _CLASSES:
         value = getattr(import_module(f"registry.{_CLASSES[name]}"), name)
     elif name == "compat":

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 # A validated `when` block, with the manifest's own keys and only those that were written.
 When = Mapping[str, Any]
 
+DEVICES = ("cpu", "cuda", "npu")
 ALTERNATIVE = " | "  # between the locked signatures of a name that has several definitions
 
 # The last two are implied: by a patch's `env`, and by `create` on a module that is absent.
@@ -27,11 +28,6 @@ class Target(NamedTuple):
     where: str = ""  # file:line
     signature: str | None = None  # as the lock file has it
     pinned: bool = False  # a member that stays on its class when that class is replaced later
-
-    @property
-    def excludes_others(self) -> bool:
-        """Whether a second such target on its path is sure to conflict with it, unless forced."""
-        return self.action not in ("wrap", "stub") and not self.optional
 
     @property
     def reference(self) -> str | None:
@@ -63,10 +59,14 @@ class Patch(NamedTuple):
         for when in (self.when, *(target.when for target in self.targets)):
             yield from blocks(when)
 
-    @property
-    def label(self) -> str:
-        """How an error message about this patch begins."""
-        return f"{self.where}: patch {self.id!r}".removeprefix(": ")
+    def settings(self) -> list[Target]:
+        """Its environment variables, as targets."""
+        return [Target(name, "env", value, where=self.where) for name, value in self.env.items()]
+
+    def label(self, target: Target | None = None) -> str:
+        """How a message about this patch, or about one of its targets, begins."""
+        label = f"{(target or self).where}: patch {self.id!r}".removeprefix(": ")
+        return f"{label}, target {target.path}" if target else label
 
 
 class Profile(NamedTuple):
@@ -90,6 +90,11 @@ class Manifest(NamedTuple):
     profiles: Mapping[str, Profile] = {}
     patches: Mapping[str, Patch] = {}
     folders: tuple[str, ...] = ()  # of the user's files, where replacement modules may lie
+
+
+def same(one: object, other: object) -> bool:
+    """Identity; or equality for scalars, which `os.environ` and properties rebuild on each read."""
+    return one is other or (type(one) is type(other) in (str, int, float) and one == other)
 
 
 def is_dotted(name: str) -> bool:

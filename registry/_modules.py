@@ -1,10 +1,13 @@
 """Facts about modules, found without running any of their code."""
 
 import sys
+from _thread import get_ident
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
+
+ABSENT: Any = object()  # what a place holds when it holds nothing
 
 # Modules whose body has run, although the import system has not yet marked them as done.
 finishing: set[str] = set()
@@ -35,10 +38,24 @@ def namespace(owner: object) -> Any:
         return {}
 
 
+def inherited(classes: Sequence[type], name: str) -> Any:
+    """The raw member from the first of these classes that defines it, or ABSENT."""
+    for cls in classes:
+        if name in cls.__dict__:
+            return cls.__dict__[name]
+    return ABSENT
+
+
 def is_loading(name: str) -> bool:
     """Whether some thread is still running the body of this module."""
     spec = namespace(sys.modules.get(name)).get("__spec__")
     return getattr(spec, "_initializing", False) and name not in finishing
+
+
+def is_imported_elsewhere(name: str) -> bool:
+    """Whether another thread holds the import lock of this module."""
+    reference = sys.modules["_frozen_importlib"]._module_locks.get(name)
+    return getattr(reference and reference(), "owner", None) not in (None, get_ident())
 
 
 def direct_subclasses(cls: type) -> list[type]:

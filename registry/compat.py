@@ -13,11 +13,11 @@ from typing import Any, ClassVar, NoReturn
 from registry import _model
 from registry._errors import ConflictError, ManifestError, PatchError, ReplacementError
 from registry._log import call_site
-from registry._plan.select import Selection
-from registry._registration import Dummy
-from registry._registry import default
-from registry._report import Report
-from registry._transaction import Transaction
+from registry._plan.registration import Dummy
+from registry._plan.request import Request, as_names
+from registry._runtime.ledger import Entry, default_account, ledger
+from registry._runtime.report import Report
+from registry._runtime.status import log_summary, report
 
 __all__ = [
     "MegatronAdaptation",
@@ -55,14 +55,16 @@ class Patch:
                 "Pass force_patch=True to override it."
             )
 
-    def remove_wrappers(self, wrapper_names: str | Iterable[str] | None = None) -> None:
-        """Drop the wrappers of these names, or all. It takes effect at the next apply."""
-        names = [wrapper_names] if isinstance(wrapper_names, str) else wrapper_names
-        self.wrappers = [w for w in self.wrappers if names is not None and w.__name__ not in names]
+    def remove_wrappers(self, wrapper_names: str | Iterable[str] | None = None) -> list[Any]:
+        """Drop the wrappers of these names, or all, as of the next apply. Returns them."""
+        names = as_names(wrapper_names)
+        dropped = [w for w in self.wrappers if wrapper_names is None or w.__name__ in names]
+        self.wrappers = [wrapper for wrapper in self.wrappers if wrapper not in dropped]
+        return dropped
 
     def apply_patch(self) -> None:
         """Apply this name alone."""
-        _switch({**_applied(), self._path: self._declare()})
+        _switch({**_applied(), self._path: self.declaration()})
 
     def remove_patch(self) -> None:
         """Revert this name alone, and drop its replacement."""
@@ -75,7 +77,7 @@ class Patch:
         owner = pkgutil.resolve_name(module_path)
         return owner, getattr(owner, function_name, None) if function_name else None
 
-    def _declare(self) -> _model.Patch | None:
+    def declaration(self) -> _model.Patch | None:
         # Its conventions: a missing global is created, same-named aliases follow in every module,
         # of two spellings of one object the later wins, and a member stays where it was bound.
         common = _model.Target(
@@ -97,7 +99,7 @@ class Patch:
 class MindSpeedPatchesManager:
     """A function whose name ends in `wrapper` or `decorator` wraps. Any other replaces."""
 
-    patches_info: ClassVar[dict[str, Patch]] = default._compat_table
+    patches_info: ClassVar[dict[str, Patch]] = default_account.compat_table
 
     @staticmethod
     def register_patch(
@@ -117,7 +119,7 @@ class MindSpeedPatchesManager:
     @staticmethod
     def apply_patches() -> None:
         """Import every registered target and patch it: all of them, or none."""
-        before, declared = default._ledger.open, _applied()
+        before, declared = ledger.entries(default_account), _applied()
         owners: set[str] = set()
         try:
             for name, patch in list(MindSpeedPatchesManager.patches_info.items()):
@@ -127,17 +129,16 @@ class MindSpeedPatchesManager:
                     owners.clear()
                 if name not in declared:
                     owners.update(owner)
-                declared[name] = patch._declare()
+                declared[name] = patch.declaration()
             _switch(declared)
         except BaseException:
-            default._ledger.restore(before)
+            ledger.restore(default_account, before)
             raise
 
     @staticmethod
     def remove_patches() -> None:
         """Revert everything that was applied, and forget what was registered."""
-        if transaction := _transaction():
-            transaction.revert()
+        ledger.drop(_transactions())
         MindSpeedPatchesManager.patches_info.clear()
 
     @staticmethod
@@ -149,20 +150,18 @@ class MindSpeedPatchesManager:
         wrappers_name: str | Iterable[str] | None = None,
     ) -> None:
         """Drop wrappers by name. MindSpeed spells the second argument both ways."""
-        patch = MindSpeedPatchesManager.patches_info.get(orig_func_name)
-        if patch is None:
-            raise ValueError(f"nothing is registered on {orig_func_name}.")
         names = wrappers_name if wrapper_names is None else wrapper_names
-        count = len(patch.wrappers)
-        patch.remove_wrappers(names)
-        if remove_check and len(patch.wrappers) == count:
-            raise PatchError(f"{orig_func_name} has no wrapper {names!r} to remove.")
+        try:
+            dropped = MindSpeedPatchesManager.patches_info[orig_func_name].remove_wrappers(names)
+        except KeyError:
+            raise ValueError(f"nothing is registered on {orig_func_name}.") from None
+        if remove_check and not dropped:
+            raise PatchError(f"{call_site()}: {orig_func_name} has no wrapper {names!r} to remove.")
 
     @staticmethod
     def status() -> Report:
         """The state of what has been applied through these classes."""
-        transaction = _transaction()
-        return transaction.report if transaction else Report([])
+        return report(_transactions())
 
 
 class MindSporeAdaptation(MindSpeedPatchesManager):
@@ -183,12 +182,14 @@ class MindSporeAdaptation(MindSpeedPatchesManager):
 
     @staticmethod
     def wrap_print_new_func(new_func: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(new_func)
-        def announced(*args: Any, **kwargs: Any) -> Any:
-            print(f"Stepping into MindSpore patch: {new_func.__name__}")
+        """The function under its own name, with a line of output before each call."""
+        line = f"calling {new_func.__name__}, registered at {call_site()}"
+
+        def announce_and_call(*args: Any, **kwargs: Any) -> Any:
+            print(line)
             return new_func(*args, **kwargs)
 
-        return announced
+        return functools.update_wrapper(announce_and_call, new_func)
 
 
 class MegatronAdaptation(MindSpeedPatchesManager):
@@ -213,16 +214,16 @@ def is_megatron_training_available() -> bool:
     return True
 
 
-def _transaction() -> Transaction | None:
-    return next((t for t in default._ledger.open if t._selection.file == __name__), None)
+def _transactions() -> list[Entry]:
+    """The one that holds what has been applied, if anything has."""
+    return [entry for entry in ledger.open if entry.plan.request.file == __name__]
 
 
 def _applied() -> dict[str, _model.Patch | None]:
-    transaction = _transaction()
-    return {patch.id: patch for patch in transaction._selection.patches} if transaction else {}
+    return {patch.id: patch for entry in _transactions() for patch in entry.plan.request.patches}
 
 
 def _switch(patches: dict[str, _model.Patch | None]) -> None:
     """All rounds are one transaction, which each round replaces. What is unchanged stays bound."""
-    selection = Selection(__name__, patches=tuple(filter(None, patches.values())))
-    default._begin(selection, None, (), lazy=False, rebind=False)
+    request = Request(__name__, patches=tuple(filter(None, patches.values())))
+    log_summary(ledger.begin(default_account, request, lazy=False, rebind=False))

@@ -1,64 +1,83 @@
-"""The process's one binder: it makes changes whole or not at all, now and at later imports.
-
-There is one because what is bound where is a fact about the process. Two registries that patch
-one object must see each other's layers, or they could not be reverted in either order.
-"""
+"""The binder: it makes changes whole or not at all, now and at later imports."""
 
 import gc
 import importlib
-import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterable
+from typing import Literal
 
+from registry._binding import pytorch
 from registry._binding.change import Change
-from registry._binding.imports import Imports
-from registry._binding.layers import Composer
+from registry._binding.hook import ImportHook
+from registry._binding.layers import Composer, Observer
 from registry._binding.locate import Locator
-from registry._binding.records import Binding, Records
+from registry._binding.records import Activation, Binding, Records
 from registry._errors import TargetError
 from registry._log import warn
-from registry._modules import is_loading, namespace
+from registry._modules import find_spec, is_imported_elsewhere, is_loading, namespace, package_of
 
 # A change takes one attempt for each level of nesting in its paths, and one more.
 MAX_ATTEMPTS = 200
 
 
 class Binder:
-    def __init__(self) -> None:
-        self.records = Records()
-        self.imports = Imports(self.records, self.change)
-        self.hook = self.imports.hook
-        self.lock = self.hook.lock
+    """`abort` undoes whatever holds a patch that has failed at an import."""
 
-    def change(self, edit: Callable[[Change], None], composer: Composer | None = None) -> None:
+    def __init__(self, abort: Callable[[Activation, BaseException], None]) -> None:
+        self.records = Records()
+        self.hook = ImportHook(self)
+        self.lock = self.hook.lock
+        self.observer: Observer | None = None
+        self._abort = abort
+
+    def change(
+        self,
+        edit: Callable[[Change], None],
+        composer: Composer | None = None,
+        fresh: str | None = None,
+        wanted: str | None = None,
+    ) -> None:
         """Make the change that `edit` describes. It is called once for each attempt."""
-        locator, composer = Locator(), composer or Composer()
+        locator, composer = Locator(self.records), composer or Composer(self.observer)
         for _ in range(MAX_ATTEMPTS):
-            with self.lock, _collector_paused():
-                change = Change(self.records, locator, composer)
-                try:
-                    edit(change)
-                    change.settle()
-                    if not change.needs:
-                        break
-                except BaseException:
-                    change.journal.undo()
-                    raise
-                change.journal.undo()
+            change = Change(self.records, locator, composer, fresh, wanted)
+            with self.lock:
+                self._attempt(change, edit)
+            if not change.needs:
+                break
             for need in change.needs:
                 need()
         else:
             culprit, text = composer.current, "it is a new object each time that it is read."
             raise culprit.error(TargetError, text) if culprit else TargetError(text)
-        if change.rebinder.stale_code:
-            _forget_compiled_code()
+        if change.writer.stale_code:
+            pytorch.forget_compiled_code()
         for name in change.awaited:
-            self.imports.catch_up(name)
-        for message in dict.fromkeys(composer.warnings + change.rebinder.warnings):
+            self._catch_up(name)
+        for message in dict.fromkeys(composer.warnings + change.writer.warnings):
             warn(message)
 
-    def import_targets(self, bindings: list[Binding]) -> None:
+    def _attempt(self, change: Change, edit: Callable[[Change], None]) -> None:
+        collects, kept = gc.isenabled(), False
+        try:
+            try:
+                gc.disable()  # a collection would run foreign finalizers under the lock
+                edit(change)
+                change.settle()
+                kept = not change.needs
+                if kept and change.removed:
+                    self.records.prune()
+            finally:
+                if not kept:
+                    change.journal.undo()
+        finally:
+            if collects:
+                gc.enable()
+            if not kept:
+                change.journal.undo()  # again, in case Ctrl-C cut the first one short
+
+    def import_targets(self, bindings: Iterable[Binding]) -> None:
         """Import what these bindings wait for, so that they bind as at any other import."""
         for binding in bindings:
             tried = set()
@@ -68,33 +87,100 @@ class Binder:
                 if binding.module and (binding.target.action != "stub" or not binding.names[1:]):
                     importlib.import_module(binding.module)
 
+    def _catch_up(self, name: str) -> None:
+        """Deal with an import that began before the hook watched it."""
+        deadline = time.monotonic() + 1
+        while _is_being_found(name) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        if is_loading(name) and (spec := namespace(sys.modules.get(name)).get("__spec__")):
+            self.hook.when_done(spec)
+        if sys.modules.get(name) is not None and not is_loading(name):
+            self.executed(name, fresh=False)
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A collection would run foreign finalizers under the lock, and cost more than the attempt."""
-    was_on = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_on:
-            gc.enable()
+    # The rest is the import hook's listener.
+
+    def watches(self, name: str) -> bool:
+        records = self.records
+        if name in records.watchers or (records.providers and self._replaced_parent(name)):
+            return True
+        # Any import in these packages may be the one after which a replacement can be had.
+        return bool(records.blocked) and any(
+            b.blocker and package_of(name) in (b.names[0], package_of(b.blocker.module))
+            for b in list(records.blocked)
+        )
+
+    def offers(self, name: str) -> Literal["always", "if absent"] | None:
+        offers = [b for b in list(self.records.providers) if b.target.path == name]
+        if not offers and self._replaced_parent(name):
+            return "always"
+        for binding in offers:
+            # The replacement may import the module that it replaces, and then gets the real one.
+            reference = binding.target.reference
+            if reference and not binding.blocker and not is_loading(reference):
+                return "always"
+        return "if absent" if any(b.target.reference is None for b in offers) else None
+
+    def provide(self, name: str) -> None:
+        parent = self._replaced_parent(name)
+        if parent and name not in self.records.watchers:
+            source = f"{parent.target.source}.{name.rpartition('.')[2]}"
+            target = parent.target._replace(path=name, source=source, create=True)
+            child = Binding(parent.activation, target, parent.index)
+            self.change(lambda change: change.add(child.activation, [child]))
+        self._react(name, wanted=name)
+        if name not in sys.modules:  # the replacement cannot be had yet, or was reverted
+            importlib.import_module(name)
+
+    def starting(self, name: str) -> None:
+        if self.records.blocked:
+            self._react("")
+
+    def executed(self, name: str, *, fresh: bool) -> None:
+        self._react(name, fresh=name if fresh else None)
+
+    def _replaced_parent(self, name: str) -> Binding | None:
+        """The binding that replaced this module's package by one with such a submodule."""
+        package, _, child = name.rpartition(".")
+        slot = self.records.by_place.get((id(sys.modules), package))
+        binding = next(iter(slot.layers), None) if slot else None
+        if binding and binding.target.reference:
+            path = namespace(binding.source).get("__path__")
+            if path and find_spec(f"{binding.target.reference}.{child}", path):
+                return binding
+        return None
+
+    def _concerned(self, name: str) -> list[Binding]:
+        watchers = list(self.records.watchers.get(name, ()))
+        found = [b for b in watchers if not b.blocker and (not b.slots or b.module == name)]
+        found += (b for b in list(self.records.blocked) if b.blocker and b.blocker.is_cleared())
+        return [binding for binding in found if binding.activation.live]
+
+    def _react(self, name: str, fresh: str | None = None, wanted: str | None = None) -> None:
+        """Bind what an import has made possible. A failure undoes the transaction at fault."""
+        failure: BaseException | None = None
+        while concerned := self._concerned(name):
+            composer = Composer(self.observer)
+            try:
+                self.change(lambda change: change.revisit(concerned), composer, fresh, wanted)
+                break
+            except BaseException as error:
+                failure = failure or error
+                culprits = [composer.current] if composer.current else concerned
+                live = {b.activation for b in culprits if b.activation.live}
+                for activation in live:
+                    self._abort(activation, error)
+                if not live or any(activation.live for activation in live):
+                    break
+        if failure:
+            raise failure
+        for binding in list(self.records.blocked):
+            other = binding.blocker and binding.blocker.module
+            if other and binding.module == name and is_imported_elsewhere(other):
+                text = f"it stays unpatched until another thread has imported {other}"
+                warn(binding.say(f"{text}, which waits for this one."))
 
 
-def _forget_compiled_code() -> None:
-    """Dynamo does not guard on which function a class holds, so it would run the old one."""
-    dynamo = namespace(sys.modules.get("torch._dynamo"))
-    # The full `reset` also asks CUDA for its devices, after which a fork is not safe.
-    reset = dynamo.get("reset_code_caches") or dynamo.get("reset")
-    if reset and not is_loading("torch._dynamo"):
-        reset()
-
-
-binder = Binder()
-if hasattr(os, "register_at_fork"):
-    # A fork waits for the attempt in progress, so that the child starts from whole records.
-    os.register_at_fork(
-        before=binder.lock.acquire,
-        after_in_parent=binder.lock.release,
-        after_in_child=binder.lock.release,
-    )
+def _is_being_found(name: str) -> bool:
+    """Whether another thread is past our hook but has not yet put the module in sys.modules."""
+    parent = name.rpartition(".")[0]
+    return name not in sys.modules and is_imported_elsewhere(name) and not is_loading(parent)

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType
+from typing import Any
 
-from registry._binding import aliases
-from registry._binding.journal import ABSENT, Journal, Place, same
-from registry._binding.layers import Composer, Layer, conflict
+from registry._binding.aliases import subclasses
+from registry._binding.journal import Journal, Place
+from registry._binding.layers import Composer
 from registry._binding.locate import (
     Found,
     Location,
@@ -22,101 +23,93 @@ from registry._binding.locate import (
     Waiting,
     explain_absence,
 )
-from registry._binding.membership import Membership
-from registry._binding.rebind import Rebinder
-from registry._binding.records import Activation, Binding, Records, Slot, Steps, result_of
-from registry._binding.targets import Targets
+from registry._binding.records import Activation, Binding, Layers, Records, Slot, top
+from registry._binding.sources import homes
+from registry._binding.writer import Writer
 from registry._errors import TargetError
-from registry._modules import is_loading
+from registry._model import same
+from registry._modules import ABSENT, inherited, is_loading, is_module, package_of, prefixes
 from registry._plan.options import Options
+
+_LEAVES = (FunctionType, staticmethod, classmethod, property, str, int)  # no path leads through one
 
 
 class Change:
-    """Say what changes with `add`, `remove` and `revisit`; then call `settle`."""
+    """Say what changes with `add`, `remove` and `revisit`; then call `settle`.
 
-    def __init__(self, records: Records, locator: Locator, composer: Composer) -> None:
-        self.records = records
-        self.locator = locator
-        self.composer = composer
+    `fresh` is a module whose first import is just ending, and `wanted` one that an import asks for.
+    """
+
+    def __init__(
+        self,
+        records: Records,
+        locator: Locator,
+        composer: Composer,
+        fresh: str | None = None,
+        wanted: str | None = None,
+    ) -> None:
         self.journal = Journal()
-        self.rebinder = Rebinder(records, self.journal, composer)
-        self.targets = Targets(records, locator)
-        self.members = Membership(records, self.journal)
+        self.writer = Writer(records, self.journal, composer, fresh)
         self.needs: list[Callable[[], object]] = []
         self.awaited: set[str] = set()  # modules that the bindings seen here wait for
-        self.fresh: str | None = None  # a module whose first import is just ending
-        self.wanted: str | None = None  # a module that an import is asking us for
-        self._todo: dict[Binding, None] = {}
-        self._seen: dict[Binding, None] = {}
+        self.removed = False
+        self._records = records
+        self._locator = locator
+        self._composer = composer
+        self._wanted = wanted
+        self._todo: dict[Binding, None] = {}  # to locate
+        self._seen: list[Binding] = []
         self._moving: set[Binding] = set()  # those that leave their old object, if they move
-        self._dirty = self.members.dirty
-        self._unwritten: dict[Slot, Steps] = {}
-        self._unbuilt: set[Slot] = set()  # those whose composing is among the needs
-        self._stale: dict[int, Slot] = {}  # objects about to be replaced
+        self._dirty: dict[Slot, None] = {}  # to compose
+        self._unbuilt: set[Slot] = set()  # those whose composing has to wait for the needs
+        self._unwritten: dict[Slot, Layers] = {}
+        self._stale: set[int] = set()  # ids of replaced objects that a path may lead through
 
-    def add(self, activation: Activation) -> None:
-        self.journal.set(activation, live=True)
-        for binding in activation.bindings:
-            self._enter(binding)
-
-    def adopt(self, binding: Binding) -> None:
-        """Add a binding to a patch that is in effect."""
-        if binding.activation.live:
-            self.journal.set(binding.activation, bindings=[*binding.activation.bindings, binding])
-            self._enter(binding)
-
-    def _enter(self, binding: Binding) -> None:
-        self.journal.put(self.records.bindings, binding, None)
-        if binding.is_module:
-            self.journal.put(self.records.providers, binding, None)
-        self._todo[binding] = None
+    def add(self, activation: Activation, bindings: list[Binding] | None = None) -> None:
+        """Put a patch in effect, or give further bindings to one that is."""
+        if bindings is None:
+            self.journal.set(activation, live=True)
+            self.journal.put(self._records.activations, activation, None)
+        elif activation.live:
+            self.journal.set(activation, bindings=activation.bindings + bindings)
+        for binding in (bindings or activation.bindings) if activation.live else ():
+            self._todo[binding] = None
+            if binding.is_module:
+                self.journal.put(self._records.providers, binding, None)
 
     def remove(self, activation: Activation) -> None:
-        records = self.records
+        self.removed = True
         self.journal.set(activation, live=False)
+        self.journal.put(self._records.activations, activation, ABSENT)
         for binding in activation.bindings:
-            self.members.detach(binding)
-            self.members.unwatch(binding)
+            self._detach(binding)
             self._todo.pop(binding, None)
-            for index in (records.bindings, records.providers, records.blocked):
-                self.journal.put(index, binding, ABSENT)
+            if binding.is_module:
+                self.journal.put(self._records.providers, binding, ABSENT)
 
-    def adjust(self, activation: Activation, options: Options, rank: tuple[int, int]) -> None:
+    def adjust(self, activation: Activation, options: Options, rank: int) -> None:
         """Give a patch its options and its place in the order, and restack what that affects."""
-        reordered, reconfigured = rank != activation.rank, options is not activation.options
-        self.journal.set(activation, options=options, rank=rank)
-        for binding in activation.bindings if reordered or reconfigured else ():
-            for slot in binding.slots:
-                if len(slot.layers) > 1 or (reconfigured and binding.target.action == "wrap"):
-                    self._dirty[slot] = None
+        reconfigured = options is not activation.options
+        if reconfigured or rank != activation.rank:
+            self.journal.set(activation, options=options, rank=rank)
+            for binding in activation.bindings:
+                for slot in binding.slots:
+                    if len(slot.spellings) > 1 or (
+                        reconfigured and binding.target.action == "wrap"
+                    ):
+                        self._dirty[slot] = None
 
     def revisit(self, bindings: Iterable[Binding]) -> None:
         """Look for these targets again, and bind on top of whatever is there now."""
-        self._todo.update(dict.fromkeys(bindings))
-
-    def refuse_conflicts(self) -> None:
-        """Two replacements under one spelling conflict, whether or not it is imported yet."""
-        last: dict[tuple[bool, str], Binding] = {}
-        for binding in sorted(self.records.bindings, key=_order):
-            target = binding.target
-            if not target.excludes_others:
-                continue
-            spelling = (target.action == "env", target.path)
-            earlier, last[spelling] = last.get(spelling), binding
-            if earlier and not target.force and not same(earlier.target.source, target.source):
-                raise conflict(earlier, binding)
+        self._todo.update((binding, None) for binding in bindings if binding.activation.live)
 
     def settle(self) -> None:
-        while self._todo or self._dirty or self._unwritten:
-            self._settle_modules()
-            if self.needs:
-                return
-            self._settle_attributes()
-            if self.needs:
-                return
-            self._flush(list(self._unwritten))
-        for binding in self._seen:
-            self.members.watch(binding)
+        while self._todo or self._dirty:
+            for step in (self._settle_modules, self._settle_attributes, self._flush):
+                step()
+                if self.needs:
+                    return
+        self._records.watch(self._seen)
 
     def _settle_modules(self) -> None:
         """Whole modules come first and outermost first, as every other path leads through them."""
@@ -124,7 +117,7 @@ class Change:
             for slot in [slot for slot in self._dirty if slot.place.owner is sys.modules]:
                 self._compose(slot)
                 if not self.needs:
-                    self._flush([slot])
+                    self._flush()
             providers = [binding for binding in self._todo if binding.is_module]
             if not providers:
                 return
@@ -132,53 +125,65 @@ class Change:
             for binding in providers:
                 if len(binding.names) == depth:
                     del self._todo[binding]
-                    self._take(binding, self.targets.locate_module(binding, self.wanted))
+                    self._take(binding, self._locator.module(binding, self._wanted))
 
     def _settle_attributes(self) -> None:
         """Classes come before their members, and base classes before their heirs."""
-        waves: dict[tuple[int, int], list[tuple[Binding, Location]]] = {(0, 0): []}
+        waves: dict[int, list[tuple[Binding, Location, tuple[int, ...]]]] = {0: []}
         todo, self._todo = self._todo, {}
         for binding in todo:
-            self.composer.current = binding
-            location = self.targets.locate(binding)
-            waves.setdefault(_depth(location), []).append((binding, location))
+            self._composer.current = binding
+            location = self._locator.target(binding)
+            route = location.route if isinstance(location, (Found, Missing)) else ()
+            depth = len(route) + isinstance(location, Missing)
+            waves.setdefault(depth, []).append((binding, location, route))
         for depth in sorted(waves):
-            for binding, location in waves[depth]:
-                route = location.route if isinstance(location, Found | Missing) else ()
-                if self._stale.keys().isdisjoint(route):
+            for binding, location, route in waves[depth]:
+                if self._stale.isdisjoint(route):
                     self._take(binding, location)
                 else:  # for after the writes
                     self._todo[binding] = None
-            for slot in sorted(self._dirty, key=lambda slot: _heritage(slot.place)):
+            for slot in sorted(self._dirty, key=lambda slot: len(slot.place.classes)):
                 self._compose(slot)
 
     def _take(self, binding: Binding, location: Location | None) -> None:
         """Act on where a target turned out to be."""
-        self._seen[binding] = None
+        self._seen.append(binding)
         if not binding.activation.live or location is None:
             return
-        self.composer.current = binding
+        self._composer.current = binding
         if binding.blocker and binding.blocker.is_cleared():
             binding.blocker = None
         self._note_blocker(binding)
-        if isinstance(location, Question):
+        if isinstance(location, Found) and self._may_bind(binding, location):
+            self._attach(binding, location)
+            if location.module and is_loading(location.module):
+                self.awaited.add(location.module)  # it may yet redefine the target
+        elif isinstance(location, Question):
             if not binding.blocker:
-                ask = partial(self.composer.attempt, binding, self.locator.ask, location)
+                ask = partial(self._composer.attempt, binding, self._locator.ask, location)
                 self.needs.append(ask)
         elif isinstance(location, Waiting):
             if binding in self._moving:
-                self.members.detach(binding)
+                self._detach(binding)
             self.journal.set(binding, module=location.module)
             self.awaited.add(location.module)
-        elif isinstance(location, Found) and self.targets.may_bind(binding, location):
-            self.members.attach(binding, location, moving=binding in self._moving)
-            if location.module and is_loading(location.module):
-                self.awaited.add(location.module)  # it may yet redefine the target
         elif not self.needs and binding.target.action != "stub":
-            self._miss(binding, location)
+            self._miss(binding, explain_absence(binding.target.path, location))
 
-    def _miss(self, binding: Binding, location: Found | Missing) -> None:
-        absence = explain_absence(binding.target.path, location)
+    def _may_bind(self, binding: Binding, found: Found) -> bool:
+        target = binding.target
+        if found.value is not ABSENT or target.action == "env":
+            return True
+        if target.create == "global":
+            return is_module(found.place.owner)
+        if binding.is_module or target.create:
+            return True
+        return any(
+            b.target.create and b.target.path == target.path for b in self._records.bindings()
+        )
+
+    def _miss(self, binding: Binding, absence: str) -> None:
         if not binding.target.optional:
             raise binding.error(TargetError, absence)
         self.remove(binding.activation)
@@ -186,87 +191,101 @@ class Change:
 
     def _note_blocker(self, binding: Binding) -> None:
         if binding.blocker:
-            self.journal.put(self.records.blocked, binding, None)
+            self._records.blocked[binding] = None
             self.awaited.add(binding.blocker.module)
-        elif binding in self.records.blocked:
-            self.journal.put(self.records.blocked, binding, ABSENT)
+
+    def _attach(self, binding: Binding, found: Found) -> None:
+        """Join the slot of this place. After a reload, a binding stays in its earlier ones too."""
+        place, provenance = found.place, self.writer.provenance
+        slot = (
+            self._slot_at(place, found.value)
+            or provenance.slot_for(binding, place, found.value)
+            or Slot(place, found.value, found.module)
+        )
+        if binding in self._moving and slot not in binding.slots:
+            self._detach(binding)
+        self.journal.set(slot, spellings={**slot.spellings, binding: place})
+        self.journal.put(self._records.by_place, place.key, slot)
+        older = [other for other in binding.slots if other is not slot]
+        self.journal.set(binding, slots=(*older, slot), route=found.route, module=found.module)
+        provenance.note(slot)
+        self._dirty[slot] = None
+
+    def _slot_at(self, place: Place, value: Any) -> Slot | None:
+        """The slot that has this place. If someone overwrote it, theirs is now the original."""
+        slot = self._records.by_place.get(place.key)
+        claim = slot and slot.claims.get(place.key)
+        if not slot or not claim or same(place.read(), claim.after):
+            return slot
+        self.journal.set(slot, claims={k: c for k, c in slot.claims.items() if c is not claim})
+        if all(spelled.key != place.key for spelled in slot.spellings.values()):
+            self.journal.put(self._records.by_place, place.key, ABSENT)
+            return None
+        # Another library overwrote our binding, and its function may call the value that it
+        # replaced. Rebinding that library's saved reference would make the function call itself.
+        theirs = {m for m in homes(value, slot.base) if package_of(m) != package_of(slot.module)}
+        inherits = slot.inherits and place.read() is ABSENT
+        self.journal.set(slot, base=value, inherits=inherits, displacers=slot.displacers | theirs)
+        return slot
+
+    def _detach(self, binding: Binding) -> None:
+        for slot in binding.slots:
+            others = dict(slot.spellings)
+            key = others.pop(binding).key
+            self.journal.set(slot, spellings=others)
+            if key not in slot.claims and all(place.key != key for place in others.values()):
+                self.journal.put(self._records.by_place, key, ABSENT)
+            self._dirty[slot] = None
+        self.journal.set(binding, slots=())
 
     def _compose(self, slot: Slot) -> None:
+        """Stack a slot's layers. One that can have aliases is written with the next batch."""
         del self._dirty[slot]
-        layers = []
-        for binding in sorted(slot.layers, key=_order):
+        place, recipes = slot.place, []
+        for binding in sorted(slot.spellings, key=Binding.order):
             self._note_blocker(binding)
-            layers.append(Layer(binding, binding.source, binding.activation.options))
-        above = self._inherit(slot) if slot.inherits else None
-        steps = None if above else self.composer.compose(slot, slot.base, layers, run=False)
-        if steps is None:
+            recipes.append((binding, binding.source, binding.activation.options))
+        above = None
+        if slot.inherits:
+            self.journal.set(slot, base=inherited(place.classes[1:], place.name))
+            members = self._members(place.classes[1:], place)
+            above = next((member for member in members if member in self._unbuilt), None)
+        layers = None if above else self._composer.compose(slot, slot.base, recipes, False)
+        changes = layers is None or top(layers) is not slot.value
+        if changes and not isinstance(slot.base, _LEAVES):
+            self._stale.update(id(v) for v in (slot.base, slot.value) if v is not ABSENT)
+        if layers is None:
             self._unbuilt.add(slot)
-            self.needs.append(partial(self.composer.build, slot, slot.base, layers, above))
+            self.needs.append(partial(self._composer.build, slot, slot.base, recipes, above))
+        elif place.spreads:
+            self._unwritten[slot] = layers
         else:
-            self._unwritten[slot] = steps
-        shown = slot.base if slot.value is ABSENT else slot.value
-        if shown is not ABSENT and (steps is None or result_of(steps) is not slot.value):
-            self._stale[id(shown)] = slot
+            self.writer.write(slot, layers)
+            heirs = (
+                self._members(subclasses(place.owner), place) if changes and place.classes else ()
+            )
+            self._dirty.update((heir, None) for heir in heirs if heir.inherits)
 
-    def _inherit(self, slot: Slot) -> Slot | None:
-        """Take the base from the classes above, as they will be. Returns one that is not built."""
-        name, base = slot.place.name, ABSENT
-        for cls in slot.place.owner.__mro__[1:]:
-            above = self.records.by_place.get((id(cls), name))
-            if above in self._unbuilt:
-                return above
-            base = cls.__dict__.get(name, ABSENT)
-            held = above.held.get(above.place.key) if above else None
-            if above in self._unwritten and (held is None or held.after is base):
-                steps = self._unwritten[above]
-                base = result_of(steps) if steps else held.before if held else base
-            if base is not ABSENT:
-                break
-        self.journal.set(slot, base=base)
-        return None
+    def _members(self, classes: Iterable[type], place: Place) -> list[Slot]:
+        """The slots of this place's name in these classes."""
+        found = (self._records.by_place.get((id(cls), place.name)) for cls in classes)
+        return [slot for slot in found if slot]
 
-    def _flush(self, slots: list[Slot]) -> None:
-        """Write these slots, then look again at whatever was reached through their old values."""
-        batch = {slot: self._unwritten.pop(slot) for slot in slots}
-        changed = [slot for slot, steps in batch.items() if result_of(steps) is not slot.value]
-        passed = {id(v) for s in changed if not _is_leaf(s) for v in (s.base, s.value)}
-        passed.discard(id(ABSENT))
-        self.rebinder.flush(batch, self.fresh)
-        self._stale = {key: slot for key, slot in self._stale.items() if slot not in batch}
-        moved = [b for b in self.records.bindings if passed & set(b.route)] if passed else []
-        moved = [binding for binding in moved if not binding.target.pinned]
-        for slot in changed:
-            owner, name = slot.place.owner, slot.place.name
-            if owner is sys.modules:
-                watchers = self.records.watchers.get(name, ())
-                moved += (binding for binding in watchers if binding.target.path != name)
-            elif issubclass(type(owner), type):
-                for heir in aliases.subclasses(owner):
-                    below = self.records.by_place.get((id(heir), name))
-                    if below and below.inherits and below not in batch:
-                        self._dirty[below] = None
-        self._moving.update(moved)
-        self.revisit(moved)
-        while self.rebinder.redirected:
-            self._dirty.update(dict.fromkeys(self.rebinder.redirected.pop().slots))
-
-
-def _depth(location: Location) -> tuple[int, int]:
-    if isinstance(location, Missing):
-        return len(location.route) + 1, 0
-    if not isinstance(location, Found):
-        return 0, 0
-    return len(location.route), _heritage(location.place)
-
-
-def _heritage(place: Place) -> int:
-    return len(place.owner.__mro__) if issubclass(type(place.owner), type) else 0
-
-
-def _order(binding: Binding) -> tuple[tuple[int, int], int]:
-    return binding.activation.rank, binding.index
-
-
-def _is_leaf(slot: Slot) -> bool:
-    """Whether no other path can lead through this slot's object."""
-    return isinstance(slot.base, FunctionType | staticmethod | classmethod | property | str | int)
+    def _flush(self) -> None:
+        """Write the batch, then look again at whatever was reached through a replaced object."""
+        batch, self._unwritten = self._unwritten, {}
+        stale, self._stale = self._stale, set()
+        modules = {
+            slot.place.name
+            for slot, layers in batch.items()
+            if slot.place.owner is sys.modules and top(layers) is not slot.value
+        }
+        self.writer.write_batch(batch)
+        for binding in self._records.bindings() if stale or modules else ():
+            in_object = not (binding.target.pinned or stale.isdisjoint(binding.route))
+            way = (binding.module, *prefixes(binding.names)) if modules else ()
+            if in_object or modules.intersection(way) - {binding.target.path}:
+                self._moving.add(binding)
+                self._todo[binding] = None
+        while self.writer.redirected:
+            self._dirty.update(dict.fromkeys(self.writer.redirected.pop().slots))

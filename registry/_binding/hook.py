@@ -3,14 +3,16 @@
 import os
 import sys
 from _thread import RLock, get_ident
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeVar
 
 from registry._modules import find_spec, finishing, namespace
+
+T = TypeVar("T")
 
 
 class Listener(Protocol):
@@ -22,7 +24,7 @@ class Listener(Protocol):
     def provide(self, name: str) -> None:
         """Put that module in sys.modules."""
 
-    def starting(self) -> None:
+    def starting(self, name: str) -> None:
         """The body of a watched module is about to run."""
 
     def executed(self, name: str, *, fresh: bool) -> None:
@@ -34,41 +36,51 @@ class ImportHook:
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self._holders: dict[object, Mapping[str, str]] = {}
+        # For each holder: the top-level modules beside its manifests, and the folder of each.
+        self.holders: dict[object, Mapping[str, str]] = {}
         self._searching: set[tuple[int, str]] = set()
         self._running: set[str] = set()  # modules whose end we will hear of through their loader
         self._own_list: list[Any] = []  # the interpreter's, while ours stands in for it
         self.lock = RLock()
 
-    def hold(self, holder: object, beside: Mapping[str, str]) -> None:
-        """Install the hook. `beside` names top-level modules and the folder that has each."""
-        with self.lock:
-            self._holders[holder] = beside
-            self._position()
+    def during(self, beside: Mapping[str, str], work: Callable[[], T]) -> T:
+        """Run `work` with the hook installed. Afterwards it stays only if it has a holder."""
+        holder = get_ident(), object()
+        try:
+            try:
+                self.holders[holder] = beside
+                self._position()
+                return work()
+            finally:
+                self._release(holder)
+        finally:
+            self._release(holder)  # again, in case Ctrl-C cut the first one short
 
-    def release(self, holder: object) -> None:
-        with self.lock:
-            self._holders.pop(holder, None)
-            self._position()
+    def after_fork(self) -> None:
+        """The other threads are gone, and with them the work for which they held the hook."""
+        for holder in [h for h in self.holders if isinstance(h, tuple) and h[0] != get_ident()]:
+            self._release(holder)
 
-    def holders(self) -> list[Any]:
-        return list(self._holders)
+    def _release(self, holder: object) -> None:
+        self.holders.pop(holder, None)
+        self._position()
 
     def _position(self) -> None:
         """Swap lists: a finder taken out of one makes an import in another thread skip the next."""
-        current = sys.meta_path
-        others = [finder for finder in current if finder is not self]
-        if self._holders and current[:1] != [self]:
-            if len(others) == len(current):
-                self._own_list = current
-            sys.meta_path = [self, *others]
-        elif not self._holders and len(others) < len(current):
-            self._own_list[:] = others
-            sys.meta_path = self._own_list
+        with self.lock:
+            current = sys.meta_path
+            others = [finder for finder in current if finder is not self]
+            if self.holders and current[:1] != [self]:
+                if len(others) == len(current):
+                    self._own_list = current
+                sys.meta_path = [self, *others]
+            elif not self.holders and len(others) < len(current):
+                self._own_list[:] = others
+                sys.meta_path = self._own_list
 
     def find_beside(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         """A module that a manifest names and has beside it."""
-        for beside in list(self._holders.values()) if path is None else ():
+        for beside in list(self.holders.values()) if path is None else ():
             if name in beside and (spec := PathFinder.find_spec(name, [beside[name]])):
                 if spec.loader is None:  # a namespace package would look on sys.path again
                     spec.submodule_search_locations = [os.path.join(beside[name], name)]
@@ -84,7 +96,7 @@ class ImportHook:
             finally:
                 self.lock.release()
         watched = self._listener.watches(name)
-        has_siblings = path is None and any(list(self._holders.values()))
+        has_siblings = path is None and any(list(self.holders.values()))
         if not (watched or has_siblings) or (search := (get_ident(), name)) in self._searching:
             return None
         self._searching.add(search)  # other hooks ask all finders too, and so come back here
@@ -103,7 +115,7 @@ class ImportHook:
 
     def _sibling(self, name: str) -> ModuleSpec | None:
         """What a replacement imports from beside itself. It never hides an installed module."""
-        folders = [f for beside in list(self._holders.values()) for f in beside.values()]
+        folders = [f for beside in list(self.holders.values()) for f in beside.values()]
         spec = PathFinder.find_spec(name, folders)
         return spec if spec and spec.loader else None
 
@@ -121,7 +133,7 @@ class ImportHook:
                 module.__loader__ = real
             try:
                 self._running.add(spec.name)
-                self._listener.starting()
+                self._listener.starting(spec.name)
                 real.exec_module(module)
             finally:
                 self._running.discard(spec.name)

@@ -5,9 +5,9 @@ from collections.abc import Hashable
 from enum import Enum
 from typing import Any
 
-from registry._modules import is_module, namespace
+from registry._model import same
+from registry._modules import ABSENT, direct_subclasses, is_module, namespace
 
-ABSENT: Any = object()
 _NO_KEY = object()  # a record's attribute may be ABSENT itself
 Key = tuple[int, Hashable]
 
@@ -19,16 +19,10 @@ def is_plain(value: object) -> bool:
     return issubclass(type(value), _PLAIN) or value is ABSENT or value is NotImplemented
 
 
-def same(one: object, other: object) -> bool:
-    """Identity; or equality for scalars, which `os.environ` and properties rebuild on each read."""
-    kind = type(one)
-    return one is other or (kind is type(other) and kind in (str, int, float) and one == other)
-
-
 class Place:
     """An entry of a mapping. Writing ABSENT removes it."""
 
-    __slots__ = ("key", "name", "owner", "spreads")
+    classes: tuple[type, ...] = ()  # for a class's attribute: the class and its bases
 
     def __init__(self, owner: Any, name: Any) -> None:
         self.owner = owner
@@ -46,10 +40,8 @@ class Place:
             self.owner[self.name] = value
 
 
-class Entry(Place):
+class TableEntry(Place):
     """An entry of a table that is no plain dict, and may be lazy or lie over another."""
-
-    __slots__ = ("first",)
 
     def __init__(self, owner: Any, name: Any) -> None:
         super().__init__(owner, name)
@@ -69,8 +61,6 @@ class Entry(Place):
 class Item(Place):
     """An item of a list."""
 
-    __slots__ = ()
-
     def read(self) -> Any:
         return self.owner[self.name] if self.name < len(self.owner) else ABSENT
 
@@ -82,14 +72,14 @@ class Attribute(Place):
     own one, so that undoing the write would not restore the class.
     """
 
-    __slots__ = ()
-
     def __init__(self, owner: Any, name: str) -> None:
         self.owner = owner
         self.name = name
         self.spreads = is_module(owner)
         # The alias sweep knows a module's attribute as an entry of its dict.
         self.key = (id(namespace(owner) if self.spreads else owner), name)
+        if issubclass(type(owner), type):
+            self.classes = owner.__mro__
 
     def read(self) -> Any:
         return namespace(self.owner).get(self.name, ABSENT)
@@ -99,16 +89,12 @@ class Attribute(Place):
             setattr(self.owner, self.name, value)
             return
         delattr(self.owner, self.name)
-        if self.name == "__new__" and isinstance(self.owner, type):
-            from registry._binding.cpython import inherit_allocator
-
-            inherit_allocator(self.owner)
+        if self.name == "__new__" and self.classes:
+            _inherit_allocator(self.owner)
 
 
 class Managed(Attribute):
     """An attribute that its owner stores in its own way: a property, a slot, `__setattr__`."""
-
-    __slots__ = ()
 
     def read(self) -> Any:
         return getattr(self.owner, self.name, ABSENT)
@@ -117,7 +103,7 @@ class Managed(Attribute):
 def spelling(place: Place) -> str:
     """A place, for a message."""
     owner = place.owner
-    if issubclass(type(owner), type):
+    if place.classes:
         return f"{owner.__module__}.{owner.__qualname__}.{place.name}"
     names = namespace(owner) if isinstance(place, Attribute) else owner
     module = names.get("__name__") if isinstance(names, dict) else None
@@ -132,11 +118,9 @@ class Journal:
         self._before: list[tuple[Any, Any, Any]] = []
 
     def write(self, place: Place, value: Any) -> None:
-        before = place.read()
-        if before is not value:
-            # Noted first: an interrupt may land between the write and the next line.
-            self._before.append((None, place, before))
-            place.write(value)
+        # Noted first: an interrupt may land between the write and the next line.
+        self._before.append((None, place, place.read()))
+        place.write(value)
 
     def put(self, records: dict[Any, Any], key: Hashable, value: Any) -> None:
         """Set an entry of one of the engine's own dicts, or remove it with ABSENT."""
@@ -155,10 +139,13 @@ class Journal:
                 fields[name] = value
 
     def undo(self) -> None:
-        """Put everything back, newest first. One place that refuses does not keep the rest."""
-        refusal: BaseException | None = None
+        """Put everything back, newest first. One place that refuses does not keep the rest.
+
+        An entry goes only once it is undone, so a second call finishes an interrupted one.
+        """
+        refusal: Exception | None = None
         while self._before:
-            records, key, before = self._before.pop()
+            records, key, before = self._before[-1]
             try:
                 if records is None:
                     if not same(key.read(), before):
@@ -167,7 +154,29 @@ class Journal:
                     records.pop(key, None)
                 else:
                     records[key] = before
-            except BaseException as error:
+            except Exception as error:
                 refusal = refusal or error
+            del self._before[-1]
         if refusal:
             raise refusal
+
+
+def _inherit_allocator(cls: type) -> None:
+    """Give a class that lost its own `__new__` the C allocator of its base again.
+
+    CPython keeps dispatching through the slot that the assignment installed, and `object.__new__`
+    then refuses every constructor argument. No Python-level call resets that slot.
+    """
+    import ctypes
+
+    tp_new = 65  # Py_tp_new, in the stable ABI
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
+    get_slot = prototype(("PyType_GetSlot", ctypes.pythonapi))
+    definer = next(base for base in cls.__mro__ if "__new__" in vars(base))
+    if isinstance(vars(definer)["__new__"], staticmethod):
+        return  # written in Python, so the dispatching slot is the right one
+    words = ctypes.c_void_p * (type.__basicsize__ // ctypes.sizeof(ctypes.c_void_p))
+    fields = words.from_address(id(cls))
+    fields[fields[:].index(get_slot(cls, tp_new))] = get_slot(cls.__base__, tp_new)
+    for subclass in direct_subclasses(cls):
+        _inherit_allocator(subclass)

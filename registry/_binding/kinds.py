@@ -4,7 +4,7 @@ from functools import cached_property, partial, wraps
 from types import ClassMethodDescriptorType, GetSetDescriptorType, MethodType
 from typing import Any
 
-from registry._binding.journal import Attribute, Place
+from registry._binding.journal import Place
 
 _DESCRIPTORS = (staticmethod, classmethod, property, cached_property)
 
@@ -25,7 +25,7 @@ def unwrap(raw: Any) -> Any:
 
 def keep_kind(new: Any, raw: Any, place: Place) -> Any:
     """What to bind so that `new` is called as `raw` was. A descriptor brings its own kind."""
-    if not (isinstance(place, Attribute) and issubclass(type(place.owner), type)):
+    if not place.classes:
         return unwrap(new) if isinstance(new, staticmethod | classmethod) else new
     if isinstance(raw, cached_property) and callable(new):
         new = cached_property(new)

@@ -1,86 +1,75 @@
 """Composing the layers of a slot: one replacement, and the wrappers on top of it."""
 
 from collections.abc import Callable
-from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import WeakValueDictionary
 
 from registry._binding import sources
-from registry._binding.journal import ABSENT, same
 from registry._binding.kinds import keep_kind, unwrap
-from registry._binding.records import Binding, Slot, Step, result_of
-from registry._errors import (
-    ConflictError,
-    PatchError,
-    ReplacementError,
-    TargetError,
-    describe_cause,
-)
-from registry._modules import StubModule
+from registry._binding.records import Binding, Layer, Layers, Slot, top
+from registry._errors import PatchError, ReplacementError, TargetError, describe_cause
+from registry._model import same
+from registry._modules import ABSENT, StubModule
+from registry._plan.conflicts import conflict
 from registry._plan.options import Options
+
+# A binding with its source and options. An attempt is undone before its wrappers are called, so
+# the records no longer have these by then.
+Recipe = tuple[Binding, Any, Options]
+
+# Given a binding, what its layer would bind, and the original, it returns what to bind instead.
+Observer = Callable[[Binding, Any, Any], Any]
 
 # A module that imported a stub under an earlier patch must find the next patch's names in it.
 _stubs: "WeakValueDictionary[str, StubModule]" = WeakValueDictionary()
 
 
-class Layer(NamedTuple):
-    """A binding as one attempt sees it. The records are back as they were by the time it runs."""
-
-    binding: Binding
-    source: Any
-    options: Options
-
-
 class Composer:
-    """Composes slots for one change, and remembers what foreign code returned along the way."""
+    """Composes slots for one change, and keeps what foreign code returned between its attempts."""
 
-    # Set by an audit: given each layer's result and the original, it returns what to bind.
-    observer: Callable[[Binding, Any, Any], Any] | None = None
-
-    def __init__(self) -> None:
-        self._steps: dict[Binding, list[Step]] = {}
-        self._built: dict[Slot, Any] = {}
+    def __init__(self, observer: Observer | None = None) -> None:
         self.current: Binding | None = None  # to blame if something raises
         self.warnings: list[str] = []
+        self._observer = observer
+        self._tops: dict[Slot, Any] = {}
+        self._built: dict[Binding, list[Layer]] = {}
 
-    def compose(
-        self, slot: Slot, base: Any, layers: list[Layer], *, run: bool
-    ) -> dict[Binding, Step] | None:
-        """The steps from `base` upwards. None if that takes foreign code, and `run` is false."""
+    def compose(self, slot: Slot, base: Any, recipes: list[Recipe], run: bool) -> Layers | None:
+        """The layers from `base` upwards. None if that takes foreign code, and `run` is false."""
         winner = None
         wrappers = []
-        for layer in layers:
-            self.current = binding = layer.binding
+        for binding, source, options in recipes:
+            self.current = binding
             if binding.blocker:
                 continue
-            if layer.source is ABSENT:
+            if source is ABSENT:
                 if not (run and self.attempt(binding, _load, binding)):
                     return None
-                layer = layer._replace(source=binding.source)
+                source = binding.source
             if binding.target.action == "wrap":
-                wrappers.append(layer)
+                wrappers.append((binding, source, options))
             else:
-                winner = _contest(winner, layer)
-        if base is ABSENT and not winner and not any(w.binding.target.create for w in wrappers):
+                winner = _contest(winner, (binding, source, options))
+        if base is ABSENT and not winner and not any(w[0].target.create for w in wrappers):
             return {}  # they wrap what another layer has yet to create
-        steps: dict[Binding, Step] = {}
+        layers: Layers = {}
         below = base
-        for layer in [winner, *wrappers] if winner else wrappers:
-            self.current = binding = layer.binding
-            step = self._recall(slot, layer, below)
-            if step is None:
-                if not (run and self.attempt(binding, self._build, slot, layer, base, below)):
+        for recipe in [winner, *wrappers] if winner else wrappers:
+            self.current = binding = recipe[0]
+            layer = self._recall(slot, recipe, below)
+            if layer is None:
+                if not (run and self.attempt(binding, self._build, slot, recipe, base, below)):
                     return None
-                step = self._steps[binding][-1]
-            steps[binding], below = step, step.result
-        return steps
+                layer = self._built[binding][-1]
+            layers[binding], below = layer, layer.result
+        return layers
 
-    def build(self, slot: Slot, base: Any, layers: list[Layer], above: Slot | None) -> None:
-        """Run what composing takes. `above` is a base class's member, built just before."""
-        if above is None or above in self._built:
-            steps = self.compose(slot, self._built[above] if above else base, layers, run=True)
-            if steps:
-                self._built[slot] = result_of(steps)
+    def build(self, slot: Slot, base: Any, recipes: list[Recipe], above: Slot | None) -> None:
+        """Run what composing takes. `above` is the member that it inherits, built just before."""
+        if above is None or above in self._tops:
+            layers = self.compose(slot, self._tops[above] if above else base, recipes, True)
+            if layers:
+                self._tops[slot] = top(layers)
 
     def attempt(self, binding: Binding, work: Callable[..., object], *arguments: Any) -> bool:
         """Run foreign code. False if an unfinished import is in the way."""
@@ -88,9 +77,8 @@ class Composer:
         try:
             work(*arguments)
         except PatchError:
-            self.current = binding
             raise
-        except (Exception, SystemExit, sources.Blocked) as error:
+        except (Exception, SystemExit, sources.TooEarly) as error:
             binding.blocker = sources.find_blocker(error, binding.names)
             if binding.blocker:
                 return False
@@ -99,49 +87,45 @@ class Composer:
             raise binding.error(ReplacementError, f"cannot bind {source}: {cause}") from error
         return True
 
-    def _recall(self, slot: Slot, layer: Layer, below: Any) -> Step | None:
-        for step in (
-            slot.steps.get(layer.binding),
-            *self._steps.get(layer.binding, ()),
-        ):
-            unchanged = step and same(step.below, below) and step.source is layer.source
-            if step and unchanged and layer.options.agree(step.arguments):
-                return step
+    def _recall(self, slot: Slot, recipe: Recipe, below: Any) -> Layer | None:
+        binding, source, options = recipe
+        for layer in (slot.layers.get(binding), *self._built.get(binding, ())):
+            unchanged = layer and layer.source is source and same(layer.below, below)
+            if layer and unchanged and options.agree(layer.arguments):
+                return layer
         return None
 
-    def _build(self, slot: Slot, layer: Layer, base: Any, below: Any) -> None:
-        binding, source, options = layer
-        target = binding.target
+    def _build(self, slot: Slot, recipe: Recipe, base: Any, below: Any) -> None:
+        binding, source, options = recipe
+        target, result = binding.target, source
+        arguments: dict[str, Any] = {}
         if target.signature and base is not ABSENT:
             self._check_signature(binding, target.signature, unwrap(base))
-        arguments = {}
         if target.action == "wrap":
-            arguments = options.for_parameters(source)
             original = None if below is ABSENT else unwrap(below)
-            result = options.call(source, arguments, original)
+            result, arguments = options.call(source, original)
             if result is None and original is not None:
                 raise LookupError("it returned None. A wrapper returns what is to be bound.")
         elif target.action == "stub":
             result = _stubs.setdefault(target.path, StubModule(target.path))
-        else:
-            result = deepcopy(source) if target.action == "value" else source
-        if Composer.observer:
-            result = Composer.observer(binding, result, unwrap(base))
+        elif target.action == "value":
+            from copy import deepcopy
+
+            result = deepcopy(source)  # the program may change it, and a later apply starts afresh
+        if self._observer:
+            result = self._observer(binding, result, unwrap(base))
         if target.action in ("replace", "wrap"):
             result = keep_kind(result, below, slot.place)
-        step = Step(below, source, arguments, result)
-        self._steps.setdefault(binding, []).append(step)
+        self._built.setdefault(binding, []).append(Layer(below, source, arguments, result))
 
-    def _check_signature(self, layer: Binding, locked: str, original: Any) -> None:
-        from registry._binding.drift import drift
+    def _check_signature(self, binding: Binding, locked: str, original: Any) -> None:
+        from registry._signatures import drift
 
         if difference := drift(locked, original):
-            error = layer.error(
-                TargetError, f"{difference.rstrip('.')}. Run `patch-registry check`."
-            )
-            if layer.activation.strict:
-                raise error
-            self.warnings.append(str(error))
+            text = f"{difference.rstrip('.')}. Run `patch-registry check`."
+            if binding.activation.strict:
+                raise binding.error(TargetError, text)
+            self.warnings.append(binding.say(text))
 
 
 def _load(binding: Binding) -> None:
@@ -153,25 +137,13 @@ def _load(binding: Binding) -> None:
             binding.source, binding.home = sources.load(reference)
 
 
-def _contest(earlier: Layer | None, later: Layer) -> Layer:
+def _contest(earlier: Recipe | None, later: Recipe) -> Recipe:
     """Which of two replacements takes effect. A stub yields to anything."""
     if earlier is None:
         return later
-    if later.binding.target.action == "stub" or same(earlier.source, later.source):
+    old, new = earlier[0], later[0]
+    if new.target.action == "stub" or same(earlier[1], later[1]):
         return earlier
-    if later.binding.target.force or earlier.binding.target.action == "stub":
+    if new.target.force or old.target.action == "stub":
         return later
-    raise conflict(earlier.binding, later.binding)
-
-
-def conflict(earlier: Binding, later: Binding) -> ConflictError:
-    def name(binding: Binding) -> str:
-        source = binding.target.reference or getattr(binding.source, "__qualname__", None)
-        return source or repr(binding.source)
-
-    advice = "" if later.target.action == "env" else ", or give the later one `force: true`"
-    return later.error(
-        ConflictError,
-        f"{name(later)} conflicts with {name(earlier)}, which {earlier.label} binds to the same "
-        f"object as {earlier.target.path}. Drop one{advice}.",
-    )
+    raise conflict((old.activation.patch, old.target), (new.activation.patch, new.target))

@@ -1,13 +1,15 @@
 """From a dotted path to the place that it names, importing nothing."""
 
+import os
 import sys
 from collections.abc import Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
-from registry._binding.journal import ABSENT, Attribute, Entry, Item, Managed, Place
+from registry._binding.journal import Attribute, Item, Managed, Place, TableEntry
+from registry._binding.records import Binding, Records
 from registry._errors import suggest
-from registry._modules import find_spec, is_loading, is_module, namespace
+from registry._modules import ABSENT, find_spec, inherited, is_loading, is_module, namespace
 
 
 class Found(NamedTuple):
@@ -44,18 +46,11 @@ class Question(NamedTuple):
 Location = Found | Missing | Waiting | Question
 
 
-def inherited(classes: Sequence[type], name: str) -> Any:
-    """The raw member from the first of these classes that defines it."""
-    for cls in classes:
-        if name in cls.__dict__:
-            return cls.__dict__[name]
-    return ABSENT
-
-
 class Locator:
     """Walks paths. It runs under the engine's lock, so it hands back a Question for `ask`."""
 
-    def __init__(self) -> None:
+    def __init__(self, records: Records) -> None:
+        self._records = records
         self._answers: dict[tuple[int, str], Any] = {}
         self._exists: dict[str, bool] = {}
 
@@ -63,7 +58,7 @@ class Locator:
         owner, name = question
         self._answers[id(owner), name] = getattr(owner, name, ABSENT)
 
-    def exists(self, name: str) -> bool:
+    def _can_import(self, name: str) -> bool:
         """Whether this module could be imported. Its parent must be imported already."""
         if name not in self._exists:
             parent = name.rpartition(".")[0]
@@ -72,7 +67,41 @@ class Locator:
             self._exists[name] = searchable and find_spec(name, path) is not None
         return self._exists[name]
 
-    def locate(self, names: Sequence[str], key: str | None = None) -> Location:
+    def target(self, binding: Binding) -> Location:
+        """Where a target is. A module that another binding will supply is waited for."""
+        if binding.target.action == "env":
+            place = Place(os.environ, binding.target.path)
+            return Found(place, place.read(), "", ())
+        location = self.path(binding.names, binding.key)
+        if isinstance(location, Missing) and (not location.spelling or is_module(location.owner)):
+            name = f"{location.spelling}.{location.name}".lstrip(".")
+            if any(other.target.path == name for other in self._records.providers):
+                return Waiting(name)
+        return location
+
+    def module(self, binding: Binding, wanted: str | None) -> Location | None:
+        """Where a whole module is; None for a needless stub. An import is asking for `wanted`."""
+        name, is_stub = binding.target.path, binding.target.action == "stub"
+        place = Place(sys.modules, name)
+        found = Found(place, place.read(), name, ())
+        if place.key in self._records.by_place or name == wanted:
+            return found
+        if sys.modules.get(name) is not None:
+            return None if is_stub else Waiting(name) if is_loading(name) else found
+        parent, _, child = name.rpartition(".")
+        creates = is_stub or binding.target.create
+        if not parent:
+            return Waiting(name) if creates or self._can_import(name) else Missing("", None, name)
+        outer = self.target(binding)
+        if not isinstance(outer, Found):
+            return outer
+        if self._can_import(name):
+            return None if is_stub else Waiting(name)
+        if outer.value is not ABSENT or not is_module(outer.place.owner):
+            return None if is_stub else Missing(parent, outer.place.owner, f"module {child}")
+        return found if creates else Missing(parent, outer.place.owner, child)
+
+    def path(self, names: Sequence[str], key: str | None = None) -> Location:
         """Start from the deepest imported module, which a function of its name may shadow."""
         first: Location | None = None
         for cut in range(len(names) - 1, 0, -1):
@@ -91,7 +120,7 @@ class Locator:
                 break
         if first:
             return first
-        return Waiting(names[0]) if self.exists(names[0]) else Missing("", None, names[0])
+        return Waiting(names[0]) if self._can_import(names[0]) else Missing("", None, names[0])
 
     def _walk(self, owner: Any, spelling: str, names: Sequence[str], key: str | None) -> Location:
         module = spelling
@@ -106,15 +135,15 @@ class Locator:
                     child = f"{module}.{name}"
                     if sys.modules.get(child) is not None:
                         value = sys.modules[child]
-                    elif self.exists(child):
+                    elif self._can_import(child):
                         return Waiting(child)
                 if value is ABSENT and is_loading(module):
                     return Waiting(module)
             else:
                 route += (id(owner),)
             place: Place = Attribute(owner, name)
-            if value is ABSENT and issubclass(type(owner), type):
-                value = inherited(owner.__mro__, name)
+            if value is ABSENT:
+                value = inherited(place.classes, name)
             if value is ABSENT and not _is_static(owner):
                 if (id(owner), name) not in self._answers:
                     return Question(owner, name)
@@ -195,7 +224,7 @@ def _entry(table: Any, text: str) -> Place | None:
         return Item(table, (number or 0) % len(table)) if fits else None
     if not hasattr(table, "get"):
         return None
-    kind = Place if type(table) is dict else Entry
+    kind = Place if type(table) is dict else TableEntry
     if quoted or text in table:
         return kind(table, text[1:-1] if quoted else text)
     for key in table:

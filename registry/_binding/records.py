@@ -1,20 +1,18 @@
 """The engine's records: patches in effect, their bindings, and the objects that these share.
 
-Attributes change only through a journal, except `source`, `home`, `blocker` and `copied_as`. They
-remember what an import did, and so hold whether or not a change goes through.
+Attributes change only through a journal. The exceptions say so: they remember what an import did,
+which holds whether or not a change goes through.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from registry._binding.journal import ABSENT, Journal, Key, Place, is_plain
+from registry._binding.journal import Key, Place
 from registry._binding.sources import Blocker
 from registry._errors import PatchError
 from registry._model import Patch, Target, split_path
-from registry._modules import direct_subclasses, prefixes
+from registry._modules import ABSENT, direct_subclasses, prefixes
 from registry._plan.options import Options
-
-E = TypeVar("E", bound=PatchError)
 
 # By target, the other names under which it was imported while patched. A revert takes the patch
 # from them, so the next apply has to give it back, even where `aliases` does not list them.
@@ -24,23 +22,14 @@ copied_as: dict[str, set[str]] = {}
 class Activation:
     """A patch in effect."""
 
-    def __init__(
-        self,
-        patch: Patch,
-        options: Options,
-        abort: Callable[["Activation", BaseException], None],
-        strict: bool = False,
-    ) -> None:
+    def __init__(self, patch: Patch, options: Options, strict: bool) -> None:
         self.patch = patch
         self.options = options
-        self.abort = abort  # undoes whatever holds this patch, after a late failure
         self.strict = strict
-        self.rank = (0, 0)  # the order among the layers of a slot
+        self.rank = 0  # its place in the order of all patches
         self.live = False
         self.skipped: str | None = None  # why, once an optional target proved to be missing
-        targets = [
-            Target(name, "env", value, where=patch.where) for name, value in patch.env.items()
-        ]
+        targets = patch.settings()
         for target in patch.targets:
             if target.create is True:
                 parents = prefixes(split_path(target.path)[0][:-1])
@@ -58,16 +47,18 @@ class Binding:
         self.index = index
         self.names, self.key = split_path(target.path)
         self.is_module = target.action in ("module", "stub")
+        self.module = ""  # the one that it waits for, or in which it is bound
+        self.route: tuple[int, ...] = ()  # ids of the classes and tables on its path
+        # Its slot is the last. The others are objects from before a reload, which are still in use.
+        self.slots: tuple[Slot, ...] = ()
+        # Not journalled:
         self.source = ABSENT if target.reference else target.source
         self.home: str | None = None  # the module in which the source was found
         self.blocker: Blocker | None = None
-        self.watched: tuple[str, ...] = ()  # modules whose import concerns it
-        self.module = ""  # the one that it waits for, or in which it is bound
-        self.route: tuple[int, ...] = ()
-        # Its slot is the last. The others are objects from before a reload, which are still in use.
-        self.slots: tuple[Slot, ...] = ()
 
-    @property
+    def order(self) -> tuple[int, int]:
+        return self.activation.rank, self.index
+
     def alias_names(self) -> tuple[str, ...]:
         """The only names that follow it, if its `aliases` is a list."""
         listed = self.target.aliases
@@ -75,29 +66,14 @@ class Binding:
             return ()
         return self.names[-1], *listed, *copied_as.get(self.target.path, ())
 
-    @property
-    def label(self) -> str:
-        return self.activation.patch._replace(where=self.target.where).label
+    def say(self, text: str) -> str:
+        return f"{self.activation.patch.label(self.target)}: {text}"
 
-    def for_submodule(self, name: str) -> "Binding":
-        """When a package is replaced, each submodule is by the new package's of that name."""
-        source = f"{self.target.source}.{name.rpartition('.')[2]}"
-        target = self.target._replace(path=name, source=source, create=True)
-        return Binding(self.activation, target, self.index)
-
-    def error(self, kind: type[E], text: str) -> E:
-        return kind(f"{self.label}, target {self.target.path}: {text}")
+    def error(self, kind: type[PatchError], text: str) -> PatchError:
+        return kind(self.say(text))
 
 
-class Held(NamedTuple):
-    """A place that we wrote."""
-
-    place: Place
-    before: Any
-    after: Any
-
-
-class Step(NamedTuple):
+class Layer(NamedTuple):
     """What one binding made of what lay below it."""
 
     below: Any
@@ -106,15 +82,19 @@ class Step(NamedTuple):
     result: Any
 
 
-Steps = dict[Binding, Step]  # the layers that take effect, lowest first
+Layers = dict[Binding, Layer]  # lowest first
 
 
-def result_of(steps: Steps) -> Any:
-    return next(reversed(steps.values())).result if steps else ABSENT
+def top(layers: Layers) -> Any:
+    return next(reversed(layers.values())).result if layers else ABSENT
 
 
-def listed_names(steps: Steps) -> set[str]:
-    return {name for layer in steps for name in layer.alias_names}
+class Claim(NamedTuple):
+    """A place that we wrote: what it held before, and what we put there."""
+
+    place: Place
+    before: Any
+    after: Any
 
 
 class Slot:
@@ -124,14 +104,13 @@ class Slot:
         self.place = place  # the first spelling
         self.base = base  # the original, raw
         self.module = module
-        self.inherits = place.read() is ABSENT and issubclass(type(place.owner), type)
-        self.layers: Mapping[Binding, Place] = {}
-        self.steps: Steps = {}
+        self.inherits = bool(place.classes) and place.read() is ABSENT
+        self.spellings: Mapping[Binding, Place] = {}
+        self.layers: Layers = {}  # of those bindings that take effect
         self.value = ABSENT  # what is bound
-        self.held: Mapping[Key, Held] = {}
-        self.bystanders: frozenset[Key] = frozenset()  # had `value` before we bound it
+        self.claims: Mapping[Key, Claim] = {}
+        self.bystanders: frozenset[Key] = frozenset()  # held `value` before we bound it
         self.displacers: frozenset[str] = frozenset()  # modules that overwrote it meanwhile
-        self.indexed: tuple[int, ...] = ()
 
     def stranded_subclasses(self) -> list[str]:
         """The names of those that keep a replaced class as their base."""
@@ -143,28 +122,32 @@ class Slot:
 
 
 class Records:
-    """The indexes over all records of the process."""
+    """All records of the process."""
 
     def __init__(self) -> None:
+        self.activations: dict[Activation, None] = {}
         self.by_place: dict[Key, Slot] = {}
-        self.by_object: dict[int, tuple[Slot, ...]] = {}  # module-level originals and values
-        self.watchers: dict[str, dict[Binding, None]] = {}
-        self.bindings: dict[Binding, None] = {}
         self.providers: dict[Binding, None] = {}  # those that stand for a whole module
+        # Not journalled, so these may still list a binding that no longer cares:
+        self.watchers: dict[str, dict[Binding, None]] = {}  # by the module whose import matters
         self.blocked: dict[Binding, None] = {}
 
-    def index(self, slot: Slot, journal: Journal) -> None:
-        """Let other spellings find this slot by its original and by its value."""
-        objects = (slot.base, slot.value) if slot.layers else ()
-        ids = tuple({id(value) for value in objects if not is_plain(value)})
-        if ids == slot.indexed:
-            return
-        by_object = self.by_object
-        for stale in slot.indexed:
-            if stale not in ids:
-                others = tuple(other for other in by_object[stale] if other is not slot)
-                journal.put(by_object, stale, others or ABSENT)
-        for new in ids:
-            if new not in slot.indexed:
-                journal.put(by_object, new, (*by_object.get(new, ()), slot))
-        journal.set(slot, indexed=ids)
+    def bindings(self) -> Iterator[Binding]:
+        return (binding for activation in list(self.activations) for binding in activation.bindings)
+
+    def watch(self, bindings: Iterable[Binding]) -> None:
+        """A bound target cares for its own module. One that waits, for each on its path."""
+        for binding in bindings:
+            if binding.activation.live and binding.target.action != "env":
+                path = binding.names if binding.is_module else binding.names[:-1]
+                for name in (binding.module, *(() if binding.slots else prefixes(path))):
+                    self.watchers.setdefault(name, {})[binding] = None
+
+    def prune(self) -> None:
+        """Drop the bindings of patches that are no longer in effect."""
+
+        def live(bindings: Iterable[Binding]) -> dict[Binding, None]:
+            return {binding: None for binding in bindings if binding.activation.live}
+
+        self.watchers = {name: kept for name, all_ in self.watchers.items() if (kept := live(all_))}
+        self.blocked = live(self.blocked)

@@ -7,11 +7,18 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from registry._binding.journal import ABSENT
 from registry._binding.kinds import unwrap
-from registry._binding.locate import inherited
 from registry._errors import suggest
-from registry._modules import find_spec, is_loading, is_module, namespace, package_of, prefixes
+from registry._modules import (
+    ABSENT,
+    find_spec,
+    inherited,
+    is_loading,
+    is_module,
+    namespace,
+    package_of,
+    prefixes,
+)
 
 
 class Blocker(NamedTuple):
@@ -26,7 +33,7 @@ class Blocker(NamedTuple):
         return self.name is not None and _is_settled(self.module, self.name)
 
 
-class Blocked(BaseException):
+class TooEarly(BaseException):
     """Raised with a Blocker. No Exception, so that a replacement's own `try` lets it through."""
 
 
@@ -47,7 +54,7 @@ class _Unfinished(ModuleType):
         is_probe = name == "__all__" or not name.startswith("__")
         is_outside = asker in _early and asker != package_of(module)
         if is_probe and is_outside and is_loading(module) and f"{module}.{name}" not in sys.modules:
-            raise Blocked(Blocker(module, None if name == "__all__" else name))
+            raise TooEarly(Blocker(module, None if name == "__all__" else name))
         raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name, obj=self)
 
 
@@ -58,7 +65,7 @@ def importing_for(reference: str, target: Sequence[str]) -> Iterator[None]:
     is_imported = any(name in sys.modules for name in names[-2:])
     if not is_imported and target[0].startswith("torch") and is_loading("torch"):
         # Most of torch cannot be imported before it ends, and a failed try registers operators.
-        raise Blocked(Blocker("torch"))
+        raise TooEarly(Blocker("torch"))
     loading = (sys.modules.get(name) for name in prefixes(target) if is_loading(name))
     guarded: list[Any] = [module for module in loading if type(module) is ModuleType]
     try:
@@ -88,7 +95,7 @@ def load(reference: str) -> tuple[Any, str]:
                 value, home = _import(child), child
                 continue
             if is_loading(home) and not _is_settled(home, name):
-                raise Blocked(Blocker(home, name))
+                raise TooEarly(Blocker(home, name))
         raw = inherited(value.__mro__, name) if isinstance(value, type) else ABSENT
         found = raw if isinstance(raw, classmethod) else getattr(value, name, ABSENT)
         if found is ABSENT:
@@ -102,20 +109,20 @@ def load_now(reference: str) -> Any:
     """The object of a dotted name, for a caller that cannot wait."""
     try:
         return load(reference)[0]
-    except Blocked as blocked:
+    except TooEarly as blocked:
         raise LookupError(f"{blocked.args[0].module} has not defined it yet.") from None
 
 
 def load_module(name: str) -> Any:
     module = _import(name)
     if is_loading(name):
-        raise Blocked(Blocker(name))
+        raise TooEarly(Blocker(name))
     return module
 
 
 def find_blocker(error: BaseException, target: Sequence[str]) -> Blocker | None:
     """The unfinished import that may have caused this error, so that a later try can work."""
-    if isinstance(error, Blocked):
+    if isinstance(error, TooEarly):
         blocker: Blocker = error.args[0]
         return blocker
     cause: BaseException | None = error

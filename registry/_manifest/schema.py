@@ -14,9 +14,8 @@ from pydantic import (
 )
 
 from registry._errors import suggest
-from registry._model import is_dotted, is_target_path
-from registry._plan.device import DEVICES
-from registry._plan.versions import parse_specifier
+from registry._model import DEVICES, is_dotted, is_target_path
+from registry._versions import parse_specifier
 
 _ALIAS_MODES = ["auto", "all", "none"]
 _NUMBER = {"type": "number"}

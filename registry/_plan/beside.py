@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from registry._errors import ReplacementError
 from registry._model import Patch
 from registry._modules import namespace
-from registry._plan.select import Selection
+from registry._plan.request import Request
 
 
-def modules_beside(selection: Selection) -> dict[str, str]:
+def modules_beside(request: Request) -> dict[str, str]:
     """Each top-level module that the patches name and that lies beside a manifest: its folder."""
     found: dict[str, str] = {}
     seen = set()
-    for patch in selection.patches if selection.folders else ():
+    for patch in request.patches if request.folders else ():
         own = os.path.dirname(patch.file or "")
         for top, child, *_ in (f"{reference}.".split(".") for reference in _references(patch)):
             if top in found or (top, child) in seen:
                 continue
             seen.add((top, child))
-            for folder in sorted(selection.folders, key=lambda folder: folder != own):
+            for folder in sorted(request.folders, key=lambda folder: folder != own):
                 if _has(folder, top, child):
                     _refuse_namesake(patch, top, folder)
                     found[top] = folder
@@ -47,6 +47,6 @@ def _refuse_namesake(patch: Patch, top: str, folder: str) -> None:
     own = {os.path.realpath(start + ending) for ending in ("", ".py", "/__init__.py")}
     if places and own.isdisjoint(map(os.path.realpath, places)):
         raise ReplacementError(
-            f"{patch.label}: its module {top!r} lies in {folder}, but one of that name is already "
-            f"imported from {places[0]}. Rename one of them."
+            f"{patch.label()}: its module {top!r} lies in {folder}, but one of that name is "
+            f"already imported from {places[0]}. Rename one of them."
         )

@@ -8,9 +8,10 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, NamedTuple
 
+import registry._versions as versions
 from registry._errors import ConstraintError, describe_cause, suggest
 from registry._model import When
-from registry._plan import device, versions
+from registry._plan import device
 from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable, is_on
 
 _ORDER = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
@@ -28,11 +29,11 @@ class Judge:
     def __init__(
         self,
         options: Options,
-        load: Callable[[str], Any] | None,
+        ask: Callable[[str], Any] | None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
         self.options = options
-        self.load = load  # imports a `call`; None when nothing may be imported
+        self.ask = ask  # makes a `call`; None when nothing may be imported
         self.environ = environ
         self.assumptions: list[str] = []
         self._installed = cache(versions.installed)
@@ -44,10 +45,14 @@ class Judge:
         verdicts = []
         for key in ("device", "soc", "python", "packages", "env", "options", "not", "any", "call"):
             if when and key in when:
-                verdicts.append(getattr(self, f"_test_{key}")(when[key]))
+                verdicts.append(self.test(key, when[key]))
                 if verdicts[-1].met is False:
                     break
         return _all_of(verdicts)
+
+    def test(self, key: str, wanted: Any) -> Verdict:
+        verdict: Verdict = getattr(self, f"_test_{key}")(wanted)
+        return verdict
 
     def _test_device(self, wanted: list[str]) -> Verdict:
         here = self._device()
@@ -136,12 +141,11 @@ class Judge:
         return undecided or Verdict(False, "; and ".join(verdict.why for verdict in verdicts))
 
     def _test_call(self, reference: str) -> Verdict:
-        if self.load is None:
+        if self.ask is None:
             return Verdict(None, f"only if {reference}() is true, which apply will ask")
         if reference not in self._called:
             try:
-                predicate = self.load(reference)
-                met = bool(Options.call(predicate, self.options.for_parameters(predicate)))
+                met = bool(self.ask(reference))
             except Exception as error:
                 cause = describe_cause(error)
                 raise ConstraintError(f"its condition {reference} failed: {cause}") from error

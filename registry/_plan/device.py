@@ -6,8 +6,8 @@ import sys
 from functools import cache
 
 from registry._errors import ConstraintError, suggest
+from registry._model import DEVICES
 
-DEVICES = ("cpu", "cuda", "npu")
 _DEVICE_FOLDER = "/dev"
 
 # Run in a process of its own: loading a vendor's library here could make a later fork unsafe.

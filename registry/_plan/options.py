@@ -53,18 +53,14 @@ class Options:
             f"the option {name!r} is not declared. Did you mean {m[0]!r}?" for name, m in near if m
         ]
 
-    def for_parameters(self, function: Callable[..., Any]) -> dict[str, Any]:
-        """The option for each keyword-only parameter; UNSET where its own default is to serve."""
-        arguments = {}
+    def call(self, function: Callable[..., Any], *positional: Any) -> tuple[Any, dict[str, Any]]:
+        """Call it with an option for each keyword-only parameter. Returns those options too."""
+        used = {}
         for name, has_default in keyword_only(function).items():
-            arguments[name] = self.get(name)
-            if arguments[name] is UNSET and not has_default:
+            used[name] = self.get(name)
+            if used[name] is UNSET and not has_default:
                 raise LookupError(f"it needs the option {name!r}. {HOW_TO_SET}")
-        return arguments
-
-    @staticmethod
-    def call(function: Callable[..., Any], arguments: Mapping[str, Any], *positional: Any) -> Any:
-        return function(*positional, **{k: v for k, v in arguments.items() if v is not UNSET})
+        return function(*positional, **{k: v for k, v in used.items() if v is not UNSET}), used
 
 
 HOW_TO_SET = "Pass it in `options=` or with -o, or give it a default under `options:`."

@@ -5,7 +5,7 @@ import re
 from inspect import Parameter, Signature
 from typing import TYPE_CHECKING
 
-from registry._binding.drift import DEFAULT
+from registry._signatures import DEFAULT
 from registry._source.flow import blocks
 from registry._source.things import Builtin, Class, Generated, Unknown
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from inspect import Parameter, Signature
 
-from registry._binding.drift import DEFAULT, without_receiver
+from registry._signatures import DEFAULT, without_receiver
 from registry._source.classes import OBJECT
 from registry._source.reader import Reader
 from registry._source.things import Builtin, Class, Function, FunctionNode, Generated, Thing

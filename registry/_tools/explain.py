@@ -5,12 +5,9 @@ from typing import Any
 
 from registry._errors import ConstraintError
 from registry._model import Manifest
-from registry._plan.beside import modules_beside
-from registry._plan.conditions import Judge
-from registry._plan.decide import decide
-from registry._plan.options import Options
-from registry._plan.select import from_environment, select, with_ancestors
-from registry._status import forecast
+from registry._plan.plan import make_plan
+from registry._plan.request import listed_in, select, with_ancestors
+from registry._runtime.status import forecast
 
 
 def explanation(
@@ -23,13 +20,12 @@ def explanation(
         for name in declared.profiles
         if any(patch_id in profile.patches for profile in with_ancestors(declared, [name]))
     ]
-    selection = select(declared, profiles or holders[:1])
-    enabled = patch.enabled or patch_id in from_environment("PATCH_REGISTRY_ENABLE")
+    request = select(declared, profiles or holders[:1])
+    enabled = patch.enabled or patch_id in listed_in("PATCH_REGISTRY_ENABLE")
     disabled = {} if enabled else {patch_id: "by `enabled: false`"}
-    selection = selection._replace(patches=(patch,), disabled=disabled)
     try:
-        decisions = decide(selection, (), Judge(Options(selection.defaults, options), load=None))
-        _, state, detail, _ = forecast(decisions, modules_beside(selection))[patch_id]
+        plan = make_plan(request._replace(patches=(patch,), disabled=disabled, options=options))
+        _, state, detail, _ = forecast(plan)[patch_id]
     except ConstraintError as error:
         state, detail = "failed", str(error)
     if profiles and not set(profiles) & set(holders):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from registry._registry import Registry
+    from registry._runtime.registry import Registry
 
 _PROPERTY = "patches_left_behind"
 
@@ -23,11 +23,12 @@ def pytest_configure(config: "pytest.Config") -> None:
 @pytest.fixture
 def patch_registry() -> Iterator["Registry"]:
     """The default registry. After the test, its patches and registrations are as before."""
-    from registry._registry import default
+    from registry._runtime.ledger import default_account as account
+    from registry._runtime.ledger import ledger
+    from registry._runtime.registry import default
 
-    ledger = default._ledger
-    registered, opened, failed = dict(default._registered), ledger.open, ledger.failed
-    table = default._compat_table
+    registered, opened, failed = dict(account.registered), ledger.entries(account), account.failed
+    table = account.compat_table
     saved = {
         name: (patch, {**vars(patch), "wrappers": [*patch.wrappers]})
         for name, patch in table.items()
@@ -37,8 +38,8 @@ def patch_registry() -> Iterator["Registry"]:
     for name, (patch, attributes) in saved.items():
         table[name] = patch
         vars(patch).update(attributes)
-    default._registered, ledger.failed = registered, failed
-    ledger.restore(opened)
+    account.registered, account.failed = registered, failed
+    ledger.restore(account, opened)
 
 
 @pytest.fixture(autouse=True)
@@ -52,14 +53,13 @@ def _patches_marker(request: "pytest.FixtureRequest") -> None:
 
 def _in_effect() -> dict[Any, str]:
     """The patches of every registry, and the default one's registrations."""
-    module = sys.modules.get("registry._registry")
+    module = sys.modules.get("registry._runtime.ledger")
     if module is None:
         return {}
-    patches = {
-        (b.activation.patch.file, b.activation.patch.id): b.activation.patch.id
-        for b in list(module.binder.records.bindings)
-    }
-    return {(None, id_): f"{id_} (registered)" for id_ in module.default._registered} | patches
+    patches = {(a.patch.file, a.patch.id): a.patch.id for a in module.ledger.active.values()}
+    return {
+        (None, id_): f"{id_} (registered)" for id_ in module.default_account.registered
+    } | patches
 
 
 class _Leaks:

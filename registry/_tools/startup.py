@@ -7,12 +7,13 @@ from typing import NoReturn
 from registry._bundle import PACKAGE
 from registry._errors import PatchError, describe
 from registry._log import warn
-from registry._registry import default
+from registry._runtime.ledger import default_account, ledger
+from registry._runtime.status import log_summary
 from registry._workers.state import AUDIT, SEARCH, from_variables
 
 
 def boot() -> None:
-    if default._ledger.open:  # a second installation's startup file was on the path too
+    if ledger.open:  # a second installation's startup file was on the path too
         return
     borrowed = [folder for folder in _script_folders() if folder not in sys.path]
     sys.path += borrowed
@@ -23,11 +24,12 @@ def boot() -> None:
             from registry._tools.audit.recorder import start
 
             start(os.environ[AUDIT])
-        for selection, options, registered, strict in requests:
-            for patch in registered:
-                default._registered.setdefault(patch.id, patch)
-            transaction = default._begin(selection, options, registered, strict=strict)
-            transaction._on_failure = _stop
+        for request in requests:
+            for patch in (patch for patch in request.patches if patch.file is None):
+                default_account.registered.setdefault(patch.id, patch)
+            entry = ledger.begin(default_account, request)
+            entry.on_failure = _stop
+            log_summary(entry)
     except BaseException as error:
         _stop(error)
     finally:

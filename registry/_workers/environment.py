@@ -10,9 +10,10 @@ from registry._bundle import PACKAGE
 from registry._log import warn
 from registry._model import Patch
 from registry._plan.options import UNSET, plain
-from registry._registration import name_of
-from registry._transaction import Transaction
-from registry._workers.state import SEARCH, Request, can_travel, to_variables
+from registry._plan.plan import Plan
+from registry._plan.registration import name_of
+from registry._plan.request import Request
+from registry._workers.state import SEARCH, can_travel, to_variables
 
 STARTUP_FOLDER = os.path.join(PACKAGE, "_workers", "site")
 
@@ -23,15 +24,15 @@ def for_requests(requests: Sequence[Request]) -> dict[str, str]:
     return {**to_variables(requests), "PYTHONPATH": os.pathsep.join(path)}
 
 
-def for_transactions(transactions: Sequence[Transaction]) -> dict[str, str]:
+def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
     stranded: list[str] = []
     requests = []
-    for transaction in transactions:
-        if transaction._selection.file == "registry.compat":
-            names = ", ".join(patch.id for patch in transaction._selection.patches)
+    for plan in plans:
+        if plan.request.file == "registry.compat":
+            names = ", ".join(patch.id for patch in plan.request.patches)
             warn(f"workers get registry.compat's patches only by importing your adaptor: {names}.")
         else:
-            requests.append(_request(transaction, stranded))
+            requests.append(_request(plan, stranded))
     if not requests:
         return {}
     if stranded:
@@ -47,31 +48,25 @@ def for_transactions(transactions: Sequence[Transaction]) -> dict[str, str]:
     return {**for_requests(requests), SEARCH: os.pathsep.join(own)}
 
 
-def _request(transaction: Transaction, stranded: list[str]) -> Request:
+def _request(plan: Plan, stranded: list[str]) -> Request:
+    """The plan's request with only what can travel. The rest is added to `stranded`."""
     from registry._workers.fingerprint import option_names, reader_for
 
-    selection, reader = transaction._selection, reader_for(transaction)
-    patches, registered = [], []
-    for decision in transaction._decisions:
-        patch = decision.patch
+    patches, options, reader = [], {}, reader_for(plan)
+    for patch in plan.request.patches:
         portable = _portable(patch) if patch.file is None else patch
-        if portable is None or not can_travel(portable):
-            stranded.append(f"patch {patch.id!r} ({patch.where})")
-        elif patch.file is None:
-            registered.append(portable)
-        else:
+        if portable is not None and can_travel(portable):
             patches.append(portable)
-    disabled = {d.patch.id: d.detail for d in transaction._decisions if d.state == "disabled"}
-    needed = {name for patch in (*patches, *registered) for name in option_names(patch, reader)}
-    options = {}
-    for name in sorted(needed):
-        value = plain(transaction._options.get(name))
+        else:
+            stranded.append(f"patch {patch.id!r} ({patch.where})")
+    for name in sorted({name for patch in patches for name in option_names(patch, reader)}):
+        value = plain(plan.options.get(name))
         if can_travel(value):
             options[name] = value
         elif value is not UNSET:
             stranded.append(f"option {name!r}")
-    selection = selection._replace(patches=tuple(patches), disabled=disabled)
-    return Request(selection, options, tuple(registered), transaction._strict)
+    disabled = {d.patch.id: d.detail for d in plan.decisions if d.state == "disabled"}
+    return plan.request._replace(patches=tuple(patches), disabled=disabled, options=options)
 
 
 def _portable(patch: Patch) -> Patch | None:

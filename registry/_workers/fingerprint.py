@@ -6,40 +6,37 @@ from functools import partial
 from importlib import metadata
 from typing import Any
 
+import registry._versions as versions
 from registry._model import Patch, Target, split_path
 from registry._modules import prefixes
-from registry._plan import versions
 from registry._plan.options import UNSET, comparable, keyword_only
-from registry._registration import name_of
+from registry._plan.plan import Plan
+from registry._plan.registration import name_of
 from registry._source.definition import define
 from registry._source.finder import Finder
 from registry._source.reader import Reader
 from registry._source.things import Scope
-from registry._transaction import Transaction
 from registry._workers.state import can_travel
 
 
-def describe_process(transactions: Sequence[Transaction]) -> dict[str, str]:
-    """Facts by name, such as `package torch`: `2.7.1`."""
+def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
+    """Facts by name, such as `package torch`: `2.7.1`. Each plan comes with whether it failed."""
     facts: dict[str, str] = {}
     packages: set[str] = set()
     modules: set[str] = set()
     order: dict[str, None] = {}
-    for transaction in transactions:
-        reader = reader_for(transaction)
-        for decision in transaction._decisions:
-            if decision.state != "pending":
-                continue
-            patch = decision.to_bind
+    for plan, failed in plans:
+        reader = reader_for(plan)
+        for patch in plan.to_bind:
             subject = f"patch {patch.id!r}"
             order[patch.id] = None
-            facts[subject] = "failed" if transaction._failure else "selected"
+            facts[subject] = "failed" if failed else "selected"
             facts.update((f"{subject}, ${name}", value) for name, value in patch.env.items())
             for target in patch.targets:
                 what = _describe_source(target.source, target.reference, reader)
                 facts[f"{subject}, target {target.path}"] = f"{target.action} {what}"
                 for name in _parameters(target, reader):
-                    facts[f"{subject}, option {name}"] = _show(transaction._options.get(name))
+                    facts[f"{subject}, option {name}"] = _show(plan.options.get(name))
                 names = split_path(target.path)[0]
                 modules.add(names[0])
                 packages.add("-".join(names[:2]))
@@ -50,8 +47,8 @@ def describe_process(transactions: Sequence[Transaction]) -> dict[str, str]:
     return facts | {"order": ", ".join(order)}
 
 
-def reader_for(transaction: Transaction) -> Reader:
-    return Reader(Finder(first=list(transaction._beside.values())))
+def reader_for(plan: Plan) -> Reader:
+    return Reader(Finder(first=list(plan.beside.values())))
 
 
 def option_names(patch: Patch, reader: Reader) -> set[str]:

@@ -8,14 +8,14 @@ from itertools import groupby
 from typing import Any
 
 from registry._errors import PatchError, RankMismatchError, describe
-from registry._transaction import Transaction
+from registry._plan.plan import Plan
 from registry._workers.fingerprint import describe_process
 
 MAX_DIFFERENCES = 20
 _ERROR = "describing the patches"
 
 
-def verify(transactions: Sequence[Transaction], group: Any) -> None:
+def verify(plans: Sequence[tuple[Plan, bool]], group: Any) -> None:
     import torch
     import torch.distributed as dist
 
@@ -26,7 +26,7 @@ def verify(transactions: Sequence[Transaction], group: Any) -> None:
     if dist.get_rank(group) < 0:
         return
     try:
-        facts = describe_process(transactions)
+        facts = describe_process(plans)
     except Exception as error:  # raising here would leave the other ranks in the collective
         facts = {_ERROR: describe(error)}
     digest = list(hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).digest())

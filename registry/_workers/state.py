@@ -4,29 +4,20 @@ import json
 import zlib
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from registry._errors import PatchError
 from registry._model import Patch, Target
-from registry._plan.select import Selection
+from registry._plan.request import Request
 
 VARIABLE = "PATCH_REGISTRY_STATE"
 SEARCH = "PATCH_REGISTRY_SEARCH"  # folders of the scripts above this process
 AUDIT = "PATCH_REGISTRY_AUDIT"  # the folder in which to record
-FORMAT = "1"
+FORMAT = "2"
 _CHUNK = 100_000  # Linux refuses a variable of over 128 KiB
 
 
-class Request(NamedTuple):
-    """One `apply`, up to the point where it depends on the machine."""
-
-    selection: Selection
-    options: Mapping[str, Any]
-    registered: tuple[Patch, ...] = ()
-    strict: bool = False
-
-
-_RECORDS = {cls.__name__: cls for cls in (Request, Selection, Patch, Target)}
+_RECORDS = {cls.__name__: cls for cls in (Request, Patch, Target)}
 
 
 def to_variables(requests: Sequence[Request]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import pytest
 
 import registry
 from registry._plan import device
-from registry._plan.versions import satisfies
+from registry._versions import satisfies
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import registry
-from registry._binding.binder import binder
 from registry._binding.journal import Journal
+from registry._runtime.ledger import ledger
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def rich(project):
             TABLE = {"key": 1}
         """,
         up__old="",
-        up_late="def h(): return 'h'",
+        up_late="def h(): return 'h'\ndef k(): return 'k'",
         up_fixes="""
             def new(): return "new"
             def tagged(original, *, tag): return lambda *args: tag + original(*args)
@@ -48,6 +48,7 @@ def rich(project):
               up.absent.op: {replace: up_fixes.new, create: true}
               up.old: {module: up_fixes}
               up_late.h: up_fixes.new
+              up_late.k: {wrap: up_fixes.tagged}
     """)
     for name in ("up.old", "up_fixes"):
         importlib.import_module(name)
@@ -99,7 +100,7 @@ def test_failed_change_leaves_everything_as_it_was(rich, snapshot, monkeypatch, 
     assert sys.modules["up"].f() == ("f" if step == "revert" else "bf")
     registry.revert()
     assert snapshot("up") == pristine
-    assert not any(vars(binder.records).values())
+    assert not any(vars(ledger.binder.records).values())
 
 
 @FAULTS

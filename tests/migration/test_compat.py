@@ -1,4 +1,5 @@
 import importlib
+import re
 import sys
 
 import pytest
@@ -103,7 +104,9 @@ def test_one_name_applied_alone_and_check_patch(fixes, mod, capsys):
     MindSporeAdaptation.register_patch("up.mod.g", fixes.new)
     MindSporeAdaptation.patches_info["up.mod.f"].apply_patch()
     assert (mod.f(), mod.g()) == ("new", "g")
-    assert capsys.readouterr().out == "Stepping into MindSpore patch: new\n"
+    assert re.fullmatch(
+        r"calling new, registered at .*test_compat.py:\d+\n", capsys.readouterr().out
+    )
 
 
 def test_member_of_a_class_that_is_replaced_afterwards_stays_on_the_old_class(mod):

@@ -109,6 +109,6 @@ def test_format_1_stays_readable_and_valid(project, windows):
 
 
 def test_what_binding_uses_is_light_to_import():
-    script = "import sys, registry._binding.drift; print(*sys.modules)"
+    script = "import sys, registry._signatures; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"pydantic", "yaml", "rich", "registry._source"} & set(loaded)

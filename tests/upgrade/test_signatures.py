@@ -10,7 +10,7 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from registry._binding.drift import drift
+from registry._signatures import drift
 from registry._source.definition import define
 from registry._source.finder import Finder
 from registry._source.reader import Reader

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import registry
-from registry._workers.fingerprint import describe_process
+from registry._runtime.ledger import ledger
+from registry._workers import fingerprint
 from registry._workers.ranks import explain
 from tests.support.launch import HOST, free_port
 
@@ -45,6 +46,10 @@ RANK = """
 """
 
 
+def describe_process():
+    return fingerprint.describe_process([(entry.plan, False) for entry in ledger.open])
+
+
 def test_two_agents_with_different_manifests(job):
     pytest.importorskip("torch")
     job.modules(rank=RANK)
@@ -79,22 +84,20 @@ def test_two_agents_with_different_manifests(job):
 
 
 def test_replacement_source_counts_but_not_its_line_endings(job):
-    transaction = registry.apply("train", manifest="conf/patches.yaml")
-    before, file = describe_process([transaction]), job.root / "conf/fixes.py"
+    registry.apply("train", manifest="conf/patches.yaml")
+    before, file = describe_process(), job.root / "conf/fixes.py"
     file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
-    assert describe_process([transaction]) == before
+    assert describe_process() == before
     file.write_text(file.read_text().replace("original()", "original()[0]"))
-    assert "target up.f: wrap fixes.tagged" in explain(
-        {0: before, 1: describe_process([transaction])}
-    )
+    assert "target up.f: wrap fixes.tagged" in explain({0: before, 1: describe_process()})
 
 
 def test_code_of_a_lambda_counts(job):
     def facts(function):
         private = registry.Registry()
         private.register_patch("up.f", function)
-        with private.apply() as transaction:
-            return describe_process([transaction])
+        with private.apply():
+            return describe_process()
 
     assert facts(lambda: 1) == facts(lambda: 1) != facts(lambda: 2)
 
@@ -117,8 +120,8 @@ def test_source_behind_a_re_export_and_a_package_of_another_name_count(job):
     job.write("ms_up-3.0.dist-info/METADATA", "Name: ms-up\nVersion: 3.0\n")
     job.write("ms_up-3.0.dist-info/top_level.txt", "up\n")
     job.targets("up.g: front.g")
-    transaction = registry.apply()
-    before = describe_process([transaction])
+    registry.apply()
+    before = describe_process()
     job.modules(back="def g(): return 1")
-    assert describe_process([transaction]) != before
+    assert describe_process() != before
     assert before["package ms-up"] == "3.0"

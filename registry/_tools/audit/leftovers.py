@@ -7,10 +7,10 @@ from types import FunctionType
 from typing import Any
 
 from registry._binding.aliases import defining_module
-from registry._binding.journal import ABSENT, is_plain
+from registry._binding.journal import is_plain
 from registry._binding.kinds import unwrap
 from registry._binding.records import Binding
-from registry._modules import namespace, package_of
+from registry._modules import ABSENT, namespace, package_of
 
 MAX_DEPTH = 3
 
@@ -27,7 +27,7 @@ def leftovers(bindings: list[Binding]) -> list[tuple[str, str, str]]:
             if slot.value is ABSENT or is_plain(original) or slot.inherits:
                 continue
             originals.setdefault(id(original), []).append(binding)
-            seen.update(id(unwrap(step.result)) for step in slot.steps.values())
+            seen.update(id(unwrap(layer.result)) for layer in slot.layers.values())
             homes.add(binding.home)
             found += [(binding, f"subclass {name}") for name in slot.stranded_subclasses()]
     seen.update(originals)

@@ -12,13 +12,12 @@ from enum import Enum
 from types import FunctionType
 from typing import Any
 
-from registry._binding.binder import binder
 from registry._binding.journal import Attribute, Journal
 from registry._binding.kinds import keep_kind, unwrap
-from registry._binding.layers import Composer
-from registry._binding.locate import inherited
 from registry._binding.records import Binding
-from registry._registry import default
+from registry._modules import inherited
+from registry._runtime.ledger import ledger
+from registry._runtime.registry import default
 from registry._tools.audit.leftovers import leftovers
 
 # Each target has two numbers in a process's file: one of these, and its calls.
@@ -31,7 +30,7 @@ def start(folder: str) -> None:
     if not os.path.isdir(folder):  # another host, or the audit has ended
         return
     recorder = _Recorder(folder)
-    Composer.observer = recorder.observe
+    ledger.binder.observer = recorder.observe
     os.register_at_fork(after_in_child=recorder.forked)
     atexit.register(recorder.finish)
 
@@ -122,8 +121,8 @@ class _Recorder:
     def finish(self, with_references: bool = True) -> None:
         if not os.path.isdir(self.folder):
             return
-        with binder.lock:
-            kept = leftovers(list(binder.records.bindings)) if with_references else []
+        with ledger.binder.lock:
+            kept = leftovers(list(ledger.binder.records.bindings())) if with_references else []
         ends = {"status": default.status().to_dict()["patches"], "references": kept}
         with open(f"{self.file}.json", "w", encoding="utf-8") as stream:
             json.dump(ends, stream)

@@ -4,15 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from registry._plan.select import Selection
+from registry._plan.request import Request
 from registry._tools.audit.recorder import COUNTED, TARGETS_FILE, UNBOUND
 
 FINDINGS = ("never bound", "never called", "displaced")
 
 
-def prepare(folder: Path, selection: Selection) -> None:
+def prepare(folder: Path, request: Request) -> None:
     keys = [
-        (p.id, name) for p in selection.patches for name in (*p.env, *(t.path for t in p.targets))
+        (p.id, name) for p in request.patches for name in (*p.env, *(t.path for t in p.targets))
     ]
     (folder / TARGETS_FILE).write_text(json.dumps(keys), encoding="utf-8")
 

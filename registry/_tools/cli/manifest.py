@@ -77,7 +77,7 @@ def plan(
 ) -> None:
     """Show what would apply on this machine, and why. Imports no target and no replacement."""
     from registry._manifest import load
-    from registry._registry import Registry
+    from registry._runtime.registry import Registry
 
     options = parse_options(option)
     report = Registry().plan(
@@ -102,7 +102,7 @@ def explain(
     """Show everything about one patch, and whether it would apply here."""
     from registry._manifest import load
     from registry._manifest.document import dump
-    from registry._plan.select import as_names
+    from registry._plan.request import as_names
     from registry._tools.explain import explanation
 
     declared = load(manifest)

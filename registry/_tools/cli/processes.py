@@ -21,7 +21,7 @@ from registry._tools.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from registry._workers.state import Request
+    from registry._plan.request import Request
 
 CommandArgument = Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)]
 
@@ -57,7 +57,7 @@ def run(
     from registry._workers.state import AUDIT
 
     with TemporaryDirectory(prefix="patch-registry-", ignore_cleanup_errors=True) as folder:
-        summary.prepare(Path(folder), request.selection)
+        summary.prepare(Path(folder), request)
         status = supervise(command, {**_variables(request), AUDIT: folder}, quiet=as_json)
         result = summary.summarise(Path(folder))
     if as_json:
@@ -87,7 +87,7 @@ def bisect(
 
     require(command)
     request = _request(manifest, profile, option, enable, disable)
-    ids = [p.id for p in request.selection.patches if p.id not in request.selection.disabled]
+    ids = [p.id for p in request.patches if p.id not in request.disabled]
     variables = _variables(request)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the run is ended too
 
@@ -121,20 +121,15 @@ def _request(
     enable: list[str] | None,
     disable: list[str] | None,
 ) -> "Request":
-    from registry._plan.conditions import Judge
-    from registry._plan.decide import decide
-    from registry._plan.options import Options
-    from registry._plan.request import request
-    from registry._workers.state import Request
+    from registry._plan.plan import make_plan
+    from registry._plan.request import read_request
 
-    selection = request(profiles, manifest, enable, disable, registered=())
-    if not (selection.patches or selection.profiles):
+    request = read_request(profiles, manifest, parse_options(options), enable, disable)
+    if not (request.patches or request.profiles):
         raise ManifestError("no patches are selected. Name a profile with -p; `plan` lists them.")
-    given = parse_options(options)
     # For the errors that are the same on every host. CMD may start on one that meets no condition.
-    lenient = tuple(patch._replace(required=False) for patch in selection.patches)
-    decide(selection._replace(patches=lenient), (), Judge(Options(selection.defaults, given), None))
-    return Request(selection, given)
+    make_plan(request._replace(patches=tuple(p._replace(required=False) for p in request.patches)))
+    return request
 
 
 def _variables(request: "Request") -> dict[str, str]:

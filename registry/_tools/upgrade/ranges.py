@@ -6,7 +6,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from registry._model import Patch, Target, When, blocks
-from registry._plan.versions import parse_specifier, satisfies
+from registry._versions import parse_specifier, satisfies
 
 Versions = Callable[[str], str | None]
 

@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from inspect import Parameter, Signature
 
-from registry._binding.drift import without_receiver
 from registry._model import Target
 from registry._modules import package_of
+from registry._signatures import without_receiver
 from registry._source.definition import Definition, define
 from registry._source.flow import Flow, blocks, last_name
 from registry._source.homes import Homes

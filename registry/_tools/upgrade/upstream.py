@@ -12,7 +12,6 @@ from packaging.utils import canonicalize_name
 from registry._bundle import BUILTIN_MANIFEST
 from registry._errors import LockError
 from registry._model import Manifest, Patch, Target, split_path
-from registry._plan.versions import overrides
 from registry._source.definition import Definition, define
 from registry._source.finder import Finder
 from registry._source.homes import Homes
@@ -20,6 +19,7 @@ from registry._source.reader import Reader
 from registry._source.things import Module, Value
 from registry._tools.upgrade import ranges
 from registry._tools.upgrade.releases import Release, name_of
+from registry._versions import overrides
 
 
 class Origin(NamedTuple):

@@ -12,7 +12,6 @@ from registry._model import Patch, Target, When, is_dotted, is_target_path
 def declare(
     path: str,
     replacement: Any,
-    *,
     force: bool,
     create: bool,
     wrap: bool,
@@ -58,15 +57,22 @@ class Dummy:
         raise ReplacementError(f"{self.path} is a dummy: it was registered with no replacement.")
 
 
-def repeats(new: Patch, old: Patch) -> bool:
+def enter(registered: dict[str, Patch], patch: Patch) -> None:
+    """Its id is its path, numbered from the second registration on that path."""
+    number, patch_id = 1, patch.id
+    while patch_id in registered:
+        if _repeats(patch, registered[patch_id]):
+            return
+        number += 1
+        patch_id = f"{patch.id}#{number}"
+    registered[patch_id] = patch._replace(id=patch_id) if number > 1 else patch
+
+
+def _repeats(new: Patch, old: Patch) -> bool:
     """Whether a registration says what an earlier one said, by object or by name."""
     one, other = new.targets[0], old.targets[0]
-    if (one.action, one.force, one.create, new.when) != (
-        other.action,
-        other.force,
-        other.create,
-        old.when,
-    ):
+    settings = [(t.action, t.force, t.create, p.when) for p, t in ((new, one), (old, other))]
+    if settings[0] != settings[1]:
         return False
     if one.source is other.source or type(one.source) is type(other.source) is Dummy:
         return True

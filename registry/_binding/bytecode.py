@@ -1,9 +1,4 @@
-"""Where a module got one of its globals from.
-
-A replacement also has a name of its own. A module imported during a patch may hold it under that
-name or through the target, and only the second kind must be reverted. The value cannot tell them
-apart, but the statement that bound it can.
-"""
+"""Where a module got its globals from, read off the statements that bound them."""
 
 import dis
 import sys

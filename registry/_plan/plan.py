@@ -1,0 +1,96 @@
+"""The plan: which patches of a request apply on this machine, and why not the others."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from registry._errors import ConstraintError
+from registry._model import Patch
+from registry._modules import find_spec, package_of
+from registry._plan.beside import modules_beside
+from registry._plan.conditions import Judge, Verdict
+from registry._plan.conflicts import clashes
+from registry._plan.options import Options
+from registry._plan.request import Request, listed_in
+
+
+class Decision(NamedTuple):
+    patch: Patch
+    state: Literal["pending", "skipped", "disabled"]  # the first: it is to be bound
+    detail: str
+    left_out: Mapping[str, str] = {}  # target path -> why its own `when` is unmet
+    assumptions: tuple[str, ...] = ()
+
+    @property
+    def to_bind(self) -> Patch:
+        if not self.left_out:
+            return self.patch
+        targets = (target for target in self.patch.targets if target.path not in self.left_out)
+        return self.patch._replace(targets=tuple(targets))
+
+
+class Plan(NamedTuple):
+    request: Request
+    options: Options
+    decisions: tuple[Decision, ...]
+    to_bind: tuple[Patch, ...]
+    beside: Mapping[str, str]  # top-level modules of replacements -> the folder that has each
+
+    def obstacles(self) -> Iterator[tuple[Patch, str, bool]]:
+        """What applying would meet, as far as that shows without importing; True if it fails."""
+        targets = [(patch, target) for patch in self.to_bind for target in patch.targets]
+        known = {package_of(t.path) for _, t in targets if t.create} | {*self.beside, *sys.modules}
+        absent = {p for p in {package_of(t.path) for _, t in targets} - known if not find_spec(p)}
+        for patch, target in targets:
+            if (top := package_of(target.path)) in absent:
+                outcome = "skip it" if target.optional else "fail"
+                text = f"apply would {outcome} here: there is no package {top!r}"
+                yield patch, text, not target.optional
+        for _, (patch, target) in clashes(self.to_bind):
+            yield patch, f"apply would fail: an earlier patch replaces {target.path} too", True
+
+
+def make_plan(
+    request: Request,
+    environ: Mapping[str, str] = os.environ,
+    ask: Callable[[Options, Mapping[str, str], str], Any] | None = None,
+) -> Plan:
+    """`ask` makes a condition's `call`. Without it, nothing is imported."""
+    options, beside = Options(request.defaults, request.options), modules_beside(request)
+    judge = Judge(options, partial(ask, options, beside) if ask else None, environ)
+    disabled = dict(request.disabled)
+    # The second is `bisect`'s own. Its ids may be of a manifest that this call does not read.
+    for variable in ("PATCH_REGISTRY_DISABLE", "PATCH_REGISTRY_BISECT"):
+        disabled.update(dict.fromkeys(listed_in(variable), f"by {variable}"))
+    decisions = []
+    for patch in request.patches:
+        try:
+            off = disabled.get(patch.id)
+            decisions.append(Decision(patch, "disabled", off) if off else _decide(patch, judge))
+        except ConstraintError as error:
+            raise ConstraintError(f"{patch.label()}: {error}") from error.__cause__
+    to_bind = tuple(decision.to_bind for decision in decisions if decision.state == "pending")
+    return Plan(request, options, tuple(decisions), to_bind, beside)
+
+
+def _decide(patch: Patch, judge: Judge) -> Decision:
+    if not patch.when and not any(target.when for target in patch.targets):
+        return Decision(patch, "pending", "")
+    judge.assumptions.clear()
+    verdict = judge.decide(patch.when)
+    left_out = {}
+    for target in patch.targets if verdict.met is not False else ():
+        own = judge.decide(target.when)
+        if own.met is False:
+            left_out[target.path] = own.why
+    if left_out and len(left_out) == len(patch.targets):
+        verdict = Verdict(False, "; ".join(dict.fromkeys(left_out.values())))
+    assumptions = tuple(dict.fromkeys(judge.assumptions))
+    if verdict.met is not False:
+        return Decision(patch, "pending", verdict.why, left_out, assumptions)
+    why = f"{verdict.why}. {patch.hint.strip()}" if patch.hint else verdict.why
+    if patch.required:
+        raise ConstraintError(f"it is required, but {why}")
+    return Decision(patch, "skipped", why, {}, assumptions)

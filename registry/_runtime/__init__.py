@@ -1,0 +1,1 @@
+"""Who holds which patches, and what they are told. The state of the process lives here."""

@@ -1,0 +1,234 @@
+"""The transactions of the process, and the patches that they keep in effect between them.
+
+There is one ledger, because what is bound where is a fact about the process. Two registries that
+patch one object must see each other's layers, or they could not be reverted in either order.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import count
+from typing import Any
+
+from registry._binding import sources
+from registry._binding.binder import Binder
+from registry._binding.change import Change
+from registry._binding.records import Activation
+from registry._errors import PatchError, describe
+from registry._log import is_logging, logger, warn
+from registry._model import Patch
+from registry._modules import ABSENT
+from registry._plan.conflicts import clashes, conflict, refuse_conflicting_profiles
+from registry._plan.options import Options, equal
+from registry._plan.plan import Plan, make_plan
+from registry._plan.request import Request, in_order
+from registry._runtime.originals import unpatched_environment
+
+_serials = count()
+
+
+class Account:
+    """What one registry has in the ledger, apart from its open transactions."""
+
+    def __init__(self) -> None:
+        self.serial = next(_serials)
+        self.registered: dict[str, Patch] = {}
+        self.compat_table: dict[str, Any] = {}  # what registry.compat has registered
+        self.failed: tuple[Entry, ...] = ()
+
+
+class Entry:
+    """One transaction."""
+
+    def __init__(self, account: Account, plan: Plan) -> None:
+        self.account = account
+        self.plan = plan
+        self.serial = next(_serials)  # when it was last applied
+        self.is_repeat = False  # whether that apply found it in effect already
+        self.failure: str | None = None
+        self.on_failure: Callable[[BaseException], None] | None = None
+        self.handle: Any = None  # the Transaction that users know it by
+
+    def is_kin(self, other: "Entry") -> bool:
+        """Whether both are for the same profiles of one manifest and registry."""
+        mine, theirs = self.plan.request, other.plan.request
+        same_profiles = (mine.file, set(mine.profiles)) == (theirs.file, set(theirs.profiles))
+        return same_profiles and self.account is other.account
+
+    def outcome(self, *, registered: bool) -> list[tuple[Patch, str]]:
+        """What it decided for the registered patches, or for the manifest's."""
+        decisions = self.plan.decisions
+        return [(d.to_bind, d.state) for d in decisions if (d.patch.file is None) == registered]
+
+
+class Ledger:
+    """A patch that several transactions select is one layer, and goes with the last of them."""
+
+    def __init__(self) -> None:
+        self.binder = Binder(self._abort)
+        self.open: tuple[Entry, ...] = ()
+        self.active: dict[object, Activation] = {}
+
+    def key(self, entry: Entry, patch: Patch) -> object:
+        """What is equal for two selections of the same patch."""
+        return entry.account, patch.file, patch.id
+
+    def entries(self, account: Account) -> list[Entry]:
+        return [entry for entry in self.open if entry.account is account]
+
+    def history(self, account: Account) -> list[Entry]:
+        """Its failed transactions, and then the open ones."""
+        return [*account.failed, *self.entries(account)]
+
+    def plan(self, request: Request, *, calls: bool = False) -> Plan:
+        """The plan for this process. With `calls`, the predicates of its conditions are asked."""
+        environ = unpatched_environment(self.binder.records)
+        return make_plan(request, environ, self._ask if calls else None)
+
+    def _ask(self, options: Options, beside: Mapping[str, str], predicate: str) -> Any:
+        return self.binder.hook.during(beside, lambda: options.call(sources.load_now(predicate))[0])
+
+    def begin(
+        self, account: Account, request: Request, *, lazy: bool = True, rebind: bool = True
+    ) -> Entry:
+        """Put a request in effect. Returns the earlier transaction if this merely repeats it.
+
+        With `rebind`, its patches that were in effect already go on top of whatever displaced them.
+        """
+        new = Entry(account, self.plan(request, calls=True))
+        for patch, state, _, _, assumptions in new.plan.decisions:
+            # An assumed version can be the cause of a skip only under `not`.
+            if assumptions and (state == "pending" or any("not" in b for b in patch.blocks())):
+                warn(f"{patch.label()}: {' '.join(assumptions)}")
+        kin = [old for old in self.open if old.is_kin(new)]
+        alike = [
+            old
+            for old in kin
+            if old.plan.options.same_as(new.plan.options)
+            and equal(old.outcome(registered=False), new.outcome(registered=False))
+        ]
+        repeated = (o for o in alike if equal(*(e.outcome(registered=True) for e in (o, new))))
+        result = next(repeated, new)
+        # Other options switch. Further registrations alone stack, as another profile does.
+        switched = [old for old in kin if old not in alike]
+        before = self.entries(account)
+
+        def arrange(current: Sequence[Entry]) -> list[Entry]:
+            return [*(result if old in switched else old for old in current), result]
+
+        try:
+            self._commit(arrange, result.plan.beside, result, rebind)
+            if not lazy:
+                self.binder.import_targets([b for a in self._held_by(result) for b in a.bindings])
+            result.serial, result.is_repeat = next(_serials), result is not new
+            account.failed = tuple(old for old in account.failed if not old.is_kin(new))
+        except BaseException:
+            if self.entries(account) != before:
+                self.restore(account, before)
+            account.failed = tuple(old for old in account.failed if old is not new)
+            raise
+        return result
+
+    def restore(self, account: Account, entries: Sequence[Entry]) -> None:
+        """Make these the account's open transactions again, but for those that failed since."""
+        kept = [entry for entry in entries if not entry.failure]
+        beside = {top: folder for entry in kept for top, folder in entry.plan.beside.items()}
+        self._commit(lambda now: [*(e for e in now if e.account is not account), *kept], beside)
+
+    def drop(self, entries: Sequence[Entry]) -> None:
+        if any(entry in self.open for entry in entries):
+            self._commit(lambda current: [entry for entry in current if entry not in entries], {})
+        for account in {entry.account for entry in entries}:
+            account.failed = tuple(entry for entry in account.failed if entry not in entries)
+
+    def _held_by(self, entry: Entry) -> list[Activation]:
+        found = (self.active.get(self.key(entry, patch)) for patch in entry.plan.to_bind)
+        return [activation for activation in found if activation]
+
+    def _commit(
+        self,
+        arrange: Callable[[Sequence[Entry]], list[Entry]],
+        beside: Mapping[str, str],
+        applied: Entry | None = None,
+        rebind: bool = False,
+    ) -> None:
+        """Make the bindings those of the transactions that `arrange` makes of the open ones."""
+        made: dict[object, Activation] = {}  # for all attempts, which reuse what these have built
+
+        def edit(change: Change) -> None:
+            entries = sorted(dict.fromkeys(arrange(self.open)), key=lambda e: e.account.serial)
+            active = {}
+            for rank, (key, patch, holder) in enumerate(self._wanted(entries, applied)):
+                activation, plan = self.active.get(key), holder.plan
+                retry = activation and activation.skipped and holder is applied
+                if activation is None or retry or not equal(activation.patch, patch):
+                    if key not in made or made[key].patch is not patch:
+                        made[key] = Activation(patch, plan.options, plan.request.strict)
+                        made[key].rank = rank
+                    activation = made[key]
+                    change.add(activation)
+                elif holder is applied and rebind:
+                    change.revisit(activation.bindings)
+                change.adjust(activation, plan.options, rank)
+                active[key] = activation
+            for key, activation in self.active.items():
+                if active.get(key) is not activation:
+                    change.remove(activation)
+            for clash in clashes(a.patch for a in active.values() if a.live) if applied else ():
+                raise conflict(*clash)
+            folders = {k: v for entry in reversed(entries) for k, v in entry.plan.beside.items()}
+            change.journal.put(self.binder.hook.holders, self, folders if entries else ABSENT)
+            change.journal.set(self, active=active, open=tuple(entries))
+
+        self.binder.hook.during(beside, partial(self.binder.change, edit))
+
+    def _wanted(
+        self, entries: list[Entry], applied: Entry | None
+    ) -> list[tuple[object, Patch, Entry]]:
+        """The patches of these transactions in order, each with the one whose options it takes."""
+        for account in {entry.account for entry in entries}:
+            own = (entry.plan.request.excludes for entry in entries if entry.account is account)
+            refuse_conflicting_profiles({k: v for excludes in own for k, v in excludes.items()})
+        wanted: dict[object, tuple[object, Patch, Entry]] = {}
+        for entry in entries:
+            for patch in entry.plan.to_bind:
+                rival = wanted.get(key := self.key(entry, patch))
+                # A shared patch keeps its place, and takes the latest apply's options.
+                if not rival or (rival[2] is applied, rival[2].serial) < (
+                    entry is applied,
+                    entry.serial,
+                ):
+                    wanted[key] = key, patch, entry
+        return in_order(list(wanted.values()), lambda row: row[1])
+
+    def _abort(self, activation: Activation, error: BaseException) -> None:
+        """Undo every transaction that holds a patch which failed at an import."""
+        doomed = [entry for entry in self.open if activation in self._held_by(entry)]
+        accounts = {entry.account for entry in doomed}
+        # If other transactions cannot stand without these, their registry's go too; then all.
+        for doomed in (doomed, [e for e in self.open if e.account in accounts], list(self.open)):  # noqa: B020
+            with suppress(PatchError):
+                self.drop(doomed)
+                break
+        cause = str(error) if isinstance(error, PatchError) else describe(error)
+        if is_logging() or not any(entry.on_failure for entry in doomed):
+            logger().error("a transaction is undone: %s", cause)
+        for entry in doomed:
+            entry.failure = cause
+            entry.account.failed += (entry,)
+        for entry in doomed:
+            if entry.on_failure:
+                entry.on_failure(error)
+
+
+ledger = Ledger()
+default_account = Account()
+
+if hasattr(os, "register_at_fork"):
+    # A fork waits for the attempt in progress, so that the child starts from whole records.
+    _lock = ledger.binder.lock
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+    os.register_at_fork(after_in_child=ledger.binder.hook.after_fork)

@@ -1,0 +1,122 @@
+"""The public entry points."""
+
+import os
+from typing import Any
+
+from registry._errors import PatchError
+from registry._log import is_logging, logger, warn
+from registry._model import When
+from registry._plan.options import is_on
+from registry._plan.registration import declare, enter
+from registry._plan.request import ManifestPath, Names, read_request
+from registry._runtime.ledger import Account, default_account, ledger
+from registry._runtime.originals import original
+from registry._runtime.report import Report
+from registry._runtime.status import forecast, log_summary, report
+from registry._runtime.transaction import Transaction
+
+
+class Registry:
+    """A set of registrations and transactions. The module's functions belong to a default one."""
+
+    def __init__(self) -> None:
+        self._account = Account()
+
+    def register_patch(
+        self,
+        dotted_path: str,
+        replacement: Any = None,
+        force_patch: bool = False,
+        create_dummy: bool = False,
+        *,
+        wrap: bool = False,
+        when: When | None = None,
+        reason: str | None = None,
+    ) -> None:
+        """Declare a patch for every later `apply`. `replacement` is an object or a dotted name."""
+        patch = declare(dotted_path, replacement, force_patch, create_dummy, wrap, when, reason)
+        enter(self._account.registered, patch)
+
+    def clear(self) -> None:
+        """Drop the registrations. What is applied stays until it is reverted."""
+        self._account.registered.clear()
+        self._account.compat_table.clear()
+
+    def plan(
+        self,
+        profile: Names = None,
+        *,
+        manifest: ManifestPath = None,
+        options: object = None,
+        enable: Names = (),
+        disable: Names = (),
+        lazy: bool = True,
+        strict: bool = False,
+    ) -> Report:
+        """What `apply` would do with these arguments. It changes and imports nothing."""
+        request = read_request(
+            profile, manifest, options, enable, disable, self._account.registered
+        )
+        return forecast(ledger.plan(request))
+
+    def apply(
+        self,
+        profile: Names = None,
+        *,
+        manifest: ManifestPath = None,
+        options: object = None,
+        enable: Names = (),
+        disable: Names = (),
+        lazy: bool = True,
+        strict: bool = False,
+    ) -> Transaction:
+        """Put the profiles and the registered patches in effect: all of them, or none.
+
+        A target binds when its module is imported, or at once with `lazy=False`. With `strict`,
+        a target whose signature is not the lock file's is an error and not a warning.
+        """
+        account = self._account
+        strict = strict or is_on(os.environ.get("PATCH_REGISTRY_STRICT"))
+        try:
+            request = read_request(profile, manifest, options, enable, disable, account.registered)
+            if request.file and not (request.profiles or request.patches):
+                warn(f"{request.file} has no `default` profile and none was named: no patches.")
+            entry = ledger.begin(account, request._replace(strict=strict), lazy=lazy)
+        except PatchError as error:
+            if is_logging():  # else it would be printed just before its own traceback
+                logger().error("%s", error)
+            raise
+        transaction: Transaction = entry.handle or Transaction(entry)
+        entry.handle = transaction
+        log_summary(entry)
+        return transaction
+
+    def revert(self) -> None:
+        """Undo every transaction of this registry."""
+        ledger.drop(ledger.history(self._account))
+
+    def status(self) -> Report:
+        """The state of every patch of this registry in this process."""
+        return report(ledger.history(self._account))
+
+    def original(self, dotted_path: str) -> Any:
+        """What a target is without patches, as a wrapper would be given it. Imports the target."""
+        return original(ledger.binder, dotted_path)
+
+    def worker_env(self) -> dict[str, str]:
+        """Environment variables that give another process this one's profiles and options."""
+        from registry._workers.environment import for_plans
+
+        return for_plans([entry.plan for entry in ledger.entries(self._account)])
+
+    def verify_ranks(self, group: Any = None) -> None:
+        """Raise RankMismatchError on every rank unless all selected the same patches."""
+        from registry._workers.ranks import verify
+
+        verify(
+            [(entry.plan, bool(entry.failure)) for entry in ledger.history(self._account)], group
+        )
+
+
+default: Registry = Registry()
+default._account = default_account  # noqa: SLF001
