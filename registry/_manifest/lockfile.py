@@ -11,7 +11,7 @@ NAME = "patches.lock"
 VERSION = 1
 
 
-class Entry(NamedTuple):
+class LockedTarget(NamedTuple):
     """What one target looked like."""
 
     kind: str  # as `Definition.kind`, or "absent", or "unknown"
@@ -27,7 +27,7 @@ class Entry(NamedTuple):
 class Lock(NamedTuple):
     """The contents of a lock file."""
 
-    targets: Mapping[str, Entry] = {}
+    targets: Mapping[str, LockedTarget] = {}
     packages: Mapping[str, str] = {}  # versions of the packages that conditions name
 
 
@@ -74,16 +74,16 @@ def _parse(data: Any, path: str) -> Lock:
     return Lock({name: _entry(name, fields) for name, fields in targets.items()}, packages)
 
 
-def _entry(name: str, fields: Any) -> Entry:
+def _entry(name: str, fields: Any) -> LockedTarget:
     if not isinstance(fields, dict) or not isinstance(fields.get("kind"), str):
         raise ValueError(f"the entry of {name!r} has no kind")
-    known = {key: fields[key] for key in Entry._fields if fields.get(key) is not None}
+    known = {key: fields[key] for key in LockedTarget._fields if fields.get(key) is not None}
     for key, value in known.items():
         if not isinstance(value, str):
             raise ValueError(f"the {key} of {name!r} is not a string")
     if known["kind"] not in ("absent", "unknown") and "fingerprint" not in known:
         raise ValueError(f"the entry of {name!r} has no fingerprint")
-    return Entry(**known)
+    return LockedTarget(**known)
 
 
 def write(path: str, lock: Lock) -> None:

@@ -87,9 +87,9 @@ def _parameter(
     has_default = False
     # As `dataclass` does, take the default from the class attribute, even an inherited one.
     for owner in hierarchy.order(cls):
-        if not isinstance(owner, Class) or not (binding := owner.flow.reaching(name)[0]):
+        if not isinstance(owner, Class) or not (assignment := owner.flow.reaching(name)[0]):
             continue
-        call = binding.value
+        call = assignment.value
         if not isinstance(call, ast.Call) or hierarchy.spelling(owner, call) != "dataclasses.field":
             has_default = True
             break

@@ -16,29 +16,29 @@ MUTATORS = frozenset(
 )
 
 
-class Binding(NamedTuple):
-    """One way that a name got its value."""
+class Assignment(NamedTuple):
+    """One way that a name got its value: `=`, an import, a `def`, a `class` and the like."""
 
     statement: ast.stmt
     value: ast.expr | ast.alias | None = None  # None for a definition, or if it is not spelt out
     # A star import may not have the name. Then these still hold.
-    earlier: tuple["Binding | None", ...] = ()
+    earlier: tuple["Assignment | None", ...] = ()
 
 
 # The alternatives at one point: None stands for "unbound", and none at all for "unreachable".
-State = tuple[Binding | None, ...]
+State = tuple[Assignment | None, ...]
 UNBOUND: State = (None,)
 
 
 class Flow:
-    """The bindings of one module, class body or function body."""
+    """The assignments of one module, class body or function body."""
 
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         self._body = body
         self._keys: dict[ast.stmt, frozenset[str]] = {}
 
     def reaching(self, key: str, at: ast.AST | None = None, *, typing: bool = False) -> State:
-        """The bindings in force at `at`, or at the end. `typing` reads as a type checker does."""
+        """Those in force at `at`, or at the end. `typing` reads as a type checker does."""
         body = self._index.get(key, [])
         if STAR in self._index and key.isidentifier():
             body = sorted({*body, *self._index[STAR]}, key=lambda one: (one.lineno, one.col_offset))
@@ -102,9 +102,10 @@ class Flow:
 
         for bound, value in _bound_by(statement):
             if bound == key:
-                state = (None if isinstance(statement, ast.Delete) else Binding(statement, value),)
+                deleted = isinstance(statement, ast.Delete)
+                state = UNBOUND if deleted else (Assignment(statement, value),)
             elif bound == STAR:
-                state = (Binding(statement, value, state),)
+                state = (Assignment(statement, value, state),)
         if isinstance(statement, ast.If):
             taken = _decided(statement.test, typing)
             return _either(
@@ -227,8 +228,8 @@ def _suppresses(item: ast.withitem) -> bool:
 
 
 def _either(*states: State) -> State:
-    # By identity: hashing a binding would walk its whole chain of earlier star imports.
-    return tuple({id(binding): binding for state in states for binding in state}.values())
+    # By identity: hashing an assignment would walk its whole chain of earlier star imports.
+    return tuple({id(assignment): assignment for state in states for assignment in state}.values())
 
 
 def _ends_before(statement: ast.stmt, node: ast.AST) -> bool:

@@ -68,8 +68,8 @@ class Homes:
             yield home
         elif members and not tail[0].startswith("__"):
             for name in sorted(module.flow.names()):
-                binding = module.flow.reaching(name)[0]
-                if not binding or binding.value is not None:
+                assignment = module.flow.reaching(name)[0]
+                if not assignment or assignment.value is not None:
                     continue
                 for cls in self._reader.lookup(module, name):
                     if isinstance(cls, Class) and any(

@@ -9,7 +9,7 @@ from registry._model import split_path
 from registry._source import classes, tables
 from registry._source.computed import computed_names
 from registry._source.finder import Finder
-from registry._source.flow import STAR, Binding, State, last_name
+from registry._source.flow import STAR, Assignment, State, last_name
 from registry._source.things import (
     Absent,
     Builtin,
@@ -133,20 +133,22 @@ class Reader:
         seen: set[int] = set()
         pending = list(reversed(state))
         while pending:  # not recursive: a package can have hundreds of star imports in a row
-            binding = pending.pop()
-            if binding is None:
+            assignment = pending.pop()
+            if assignment is None:
                 found.append(_absent(scope, key))
-            elif id(binding) not in seen:
-                seen.add(id(binding))
-                things = self._binding(scope, key, binding, typing)
-                if binding.earlier and any(isinstance(one, Absent | Unknown) for one in things):
+            elif id(assignment) not in seen:
+                seen.add(id(assignment))
+                things = self._assigned(scope, key, assignment, typing)
+                if assignment.earlier and any(isinstance(one, Absent | Unknown) for one in things):
                     things = [thing for thing in things if not isinstance(thing, Absent)]
-                    pending += reversed(binding.earlier)
+                    pending += reversed(assignment.earlier)
                 found += things
         return _unique(found)
 
-    def _binding(self, scope: Scope, key: str, binding: Binding, typing: bool) -> list[Thing]:
-        statement, value = binding.statement, binding.value
+    def _assigned(
+        self, scope: Scope, key: str, assignment: Assignment, typing: bool
+    ) -> list[Thing]:
+        statement, value = assignment.statement, assignment.value
         if isinstance(statement, ast.ClassDef):
             if statement not in self._classes:
                 self._classes[statement] = Class(scope, statement)
@@ -258,9 +260,9 @@ class Reader:
                 while (first := state[0]) and first.earlier:
                     state = first.earlier
                 match first:
-                    case Binding(ast.ImportFrom() as statement, ast.alias(original)):
+                    case Assignment(ast.ImportFrom() as statement, ast.alias(original)):
                         return f"{_absolute(scope.module, statement)}.{original}"
-                    case Binding(ast.Import(), ast.alias(original, str())):
+                    case Assignment(ast.Import(), ast.alias(original, str())):
                         return str(original)
                 return name
         return None

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import re
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import decode_source
@@ -13,6 +12,7 @@ from registry._errors import describe
 from registry._modules import package_of
 from registry._source.finder import Location
 from registry._source.flow import Flow, blocks
+from registry._source.parsing import parse
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -70,10 +70,8 @@ class Module(Scope):
     @cached_property
     def _parsed(self) -> tuple[ast.Module, Unknown | None]:
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # upstream's bad escapes are not the user's
-                return ast.parse(self.text, self.location.file or ""), self._read[1]
-        except (SyntaxError, ValueError, RecursionError) as error:
+            return parse(self.text, self.location.file or ""), self._read[1]
+        except SyntaxError as error:
             cause = f"this Python cannot parse {self.name}: {describe(error)}"
             return ast.Module([], []), Unknown(cause)
 

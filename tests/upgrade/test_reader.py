@@ -56,6 +56,7 @@ PACKAGE = {
     "up/plain_folder/mod.py": "from ..state import rank",
     "up/native.cpython-39-darwin.so": "",
     "up/broken.py": "def f(:",
+    "up/deep.py": "f = " + "-" * 20_000 + "1",
 }
 
 
@@ -102,6 +103,7 @@ def test_a_module_target_means_the_module_not_the_function_that_hides_it(read):
     [
         ("up.native.op", "compiled extension"),
         ("up.broken.f", "cannot parse"),
+        ("up.deep.f", "cannot parse"),
         ("nowhere.f", "nowhere is not installed"),
     ],
 )

@@ -33,14 +33,14 @@ class Site(NamedTuple):
     doubt: str | None
 
 
-class Scope(NamedTuple):
+class Context(NamedTuple):
     names: dict[str, Any]  # -> a dotted name, a constant's node, or None where it cannot be known
     function: str  # the dotted name of the function, or of the module at its top level
     when: tuple[When, ...] = ()
     doubt: str | None = None
 
 
-class Finder:
+class CallCollector:
     """After `read`, every call is in `calls` or in `untranslated`."""
 
     def __init__(self, module: str, package: str, defaults: dict[str, Any]) -> None:
@@ -54,12 +54,12 @@ class Finder:
         self._handled: set[ast.AST] = set()
 
     def read(self, tree: ast.Module) -> None:
-        everywhere = Scope({}, self.module)
+        everywhere = Context({}, self.module)
         for node in ast.walk(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._bind(node, everywhere)
         self._adapts = any("Adaptation" in f"{n} {v}" for n, v in everywhere.names.items())
-        self._body(tree.body, Scope({}, self.module))
+        self._body(tree.body, Context({}, self.module))
         for node in ast.walk(tree):
             name = getattr(node, "attr", None) or getattr(node, "id", None)
             if isinstance(node, ast.expr) and node not in self._handled:
@@ -68,39 +68,41 @@ class Finder:
                 elif name in _REMOVALS:
                     self.untranslated.append((node.lineno, f"a manifest has no form for {name}"))
 
-    def _body(self, body: Sequence[ast.stmt], scope: Scope) -> None:
+    def _body(self, body: Sequence[ast.stmt], context: Context) -> None:
         """Functions come last, as they run with the names that the whole body has bound."""
-        definitions: list[tuple[Any, Scope]] = []
-        self._block(body, scope, definitions)
+        definitions: list[tuple[Any, Context]] = []
+        self._block(body, context, definitions)
         for node, at in definitions:
-            inner = at._replace(names=dict(scope.names), function=f"{at.function}.{node.name}")
+            inner = at._replace(names=dict(context.names), function=f"{at.function}.{node.name}")
             if isinstance(node, ast.ClassDef):
                 self._class(node, inner)
             else:
                 self._function(node, inner)
 
-    def _function(self, node: ast.FunctionDef, scope: Scope, owner: str | None = None) -> None:
-        scope.names.update((a.arg, None) for a in ast.walk(node.args) if isinstance(a, ast.arg))
+    def _function(self, node: ast.FunctionDef, context: Context, owner: str | None = None) -> None:
+        context.names.update((a.arg, None) for a in ast.walk(node.args) if isinstance(a, ast.arg))
         if owner:  # so that `self.helper()` can be followed
-            scope.names.update(dict.fromkeys({"self", "cls"} & set(scope.names), owner))
-        self._body(node.body, scope)
+            context.names.update(dict.fromkeys({"self", "cls"} & set(context.names), owner))
+        self._body(node.body, context)
 
-    def _class(self, node: ast.ClassDef, scope: Scope) -> None:
+    def _class(self, node: ast.ClassDef, context: Context) -> None:
         """A MindSpeed feature registers only if its own argument is set, unless its level is 0."""
         self._constants.clear()
         methods = [child for child in node.body if isinstance(child, ast.FunctionDef)]
-        gated = scope
+        gated = context
         if any(method.name.endswith("register_patches") for method in methods):
-            gated = self._feature(node, methods, scope)
+            gated = self._feature(node, methods, context)
         for method in methods:
             inner = gated._replace(
-                names=dict(scope.names), function=f"{scope.function}.{method.name}"
+                names=dict(context.names), function=f"{context.function}.{method.name}"
             )
-            self._function(method, inner, owner=scope.function)
-        self._body([child for child in node.body if child not in methods], scope)
+            self._function(method, inner, owner=context.function)
+        self._body([child for child in node.body if child not in methods], context)
         self._constants.clear()
 
-    def _feature(self, node: ast.ClassDef, methods: list[ast.FunctionDef], scope: Scope) -> Scope:
+    def _feature(
+        self, node: ast.ClassDef, methods: list[ast.FunctionDef], context: Context
+    ) -> Context:
         given: dict[str | None, Any] = {}
         for call in ast.walk(node):
             if isinstance(call, ast.Call) and ast.unparse(call.func).endswith(").__init__"):
@@ -110,88 +112,88 @@ class Finder:
         if isinstance(name, str):
             name = self._constants["self.feature_name"] = name.lower().strip().replace("-", "_")
         if any(method.name == "is_need_apply" for method in methods):
-            return scope._replace(doubt=f"{node.name}.is_need_apply")
+            return context._replace(doubt=f"{node.name}.is_need_apply")
         if not isinstance(name, str):
             is_feature = any(ast.unparse(base).endswith("Feature") for base in node.bases)
-            return scope._replace(doubt=f"the name of {node.name}") if is_feature else scope
+            return context._replace(doubt=f"the name of {node.name}") if is_feature else context
         level = getattr(given.get("optimization_level"), "value", _DEFAULT_LEVEL)
         if level == 0:
-            return scope
+            return context
         self._guards.default(name, None)
         self._guards.default("optimization_level", _DEFAULT_LEVEL)
         gate = {"options": {name: True, "optimization_level": {"ge": level}}}
-        return scope._replace(when=(*scope.when, gate))
+        return context._replace(when=(*context.when, gate))
 
-    def _block(self, body: Sequence[ast.stmt], scope: Scope, definitions: list[Any]) -> Scope:
+    def _block(self, body: Sequence[ast.stmt], context: Context, definitions: list[Any]) -> Context:
         for node in body:
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-                local = "" if scope.function == self.module else LOCAL
-                scope.names[node.name] = f"{local}{scope.function}.{node.name}"
-                definitions.append((node, scope))
+                local = "" if context.function == self.module else LOCAL
+                context.names[node.name] = f"{local}{context.function}.{node.name}"
+                definitions.append((node, context))
             elif isinstance(node, ast.If):
-                scope = self._branch(node, scope, definitions)
+                context = self._branch(node, context, definitions)
             elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-                self._call(node.value, scope)
-                self._note_sites(node, scope)
+                self._call(node.value, context)
+                self._note_sites(node, context)
             elif isinstance(node, ast.With):
-                scope = self._block(node.body, scope, definitions)
+                context = self._block(node.body, context, definitions)
             elif isinstance(node, ast.Try | ast.For | ast.While | ast.Match):
-                scope = self._compound(node, scope, definitions)
+                context = self._compound(node, context, definitions)
             else:
-                self._note_sites(node, scope)
-                self._bind(node, scope)
-        return scope
+                self._note_sites(node, context)
+                self._bind(node, context)
+        return context
 
-    def _note_sites(self, statement: ast.stmt, scope: Scope) -> None:
+    def _note_sites(self, statement: ast.stmt, context: Context) -> None:
         for node in ast.walk(statement):
-            if isinstance(node, ast.Call) and (callee := dotted(node.func, scope.names)):
+            if isinstance(node, ast.Call) and (callee := dotted(node.func, context.names)):
                 is_plain = node is getattr(statement, "value", None)
-                doubt = scope.doubt or (
+                doubt = context.doubt or (
                     None if is_plain else f"the expression on line {node.lineno}"
                 )
-                callee, when = callee.removeprefix(LOCAL), conjoin([*scope.when])
-                self.sites.append(Site(node.lineno, scope.function, callee, when, doubt))
+                callee, when = callee.removeprefix(LOCAL), conjoin([*context.when])
+                self.sites.append(Site(node.lineno, context.function, callee, when, doubt))
 
-    def _branch(self, node: ast.If, scope: Scope, definitions: list[Any]) -> Scope:
+    def _branch(self, node: ast.If, context: Context, definitions: list[Any]) -> Context:
         try:
             when = self._guards.translate(node.test)
-            arms = [scope._replace(when=(*scope.when, test)) for test in (when, negate(when))]
+            arms = [context._replace(when=(*context.when, test)) for test in (when, negate(when))]
         except Untranslatable:
-            arms = [scope._replace(doubt=f"`if {ast.unparse(node.test)}`")] * 2
+            arms = [context._replace(doubt=f"`if {ast.unparse(node.test)}`")] * 2
         ends = []
         for body, arm in zip((node.body, node.orelse), arms, strict=True):
-            end = self._block(body, arm._replace(names=dict(scope.names)), definitions)
+            end = self._block(body, arm._replace(names=dict(context.names)), definitions)
             if not (body and isinstance(body[-1], ast.Return | ast.Raise)):
                 ends.append(end)
-        self._join(scope, ends)
+        self._join(context, ends)
         if not _returns(node):
-            return scope
+            return context
         if len(ends) == 1:  # an early return guards what follows
-            return ends[0]._replace(names=scope.names)
-        return scope._replace(doubt=f"the return under line {node.lineno}")
+            return ends[0]._replace(names=context.names)
+        return context._replace(doubt=f"the return under line {node.lineno}")
 
-    def _compound(self, node: Any, scope: Scope, definitions: list[Any]) -> Scope:
+    def _compound(self, node: Any, context: Context, definitions: list[Any]) -> Context:
         word = type(node).__name__.lower()
-        doubtful = scope._replace(doubt=f"the `{word}` on line {node.lineno}")
+        doubtful = context._replace(doubt=f"the `{word}` on line {node.lineno}")
         if isinstance(node, ast.For):
-            self._bind(node.target, scope)
+            self._bind(node.target, context)
         clauses = [*getattr(node, "handlers", ()), *getattr(node, "cases", ())]
         main = [s for part in ("body", "orelse", "finalbody") for s in getattr(node, part, ())]
         ends = [
-            self._block(body, doubtful._replace(names=dict(scope.names)), definitions)
+            self._block(body, doubtful._replace(names=dict(context.names)), definitions)
             for body in (main, *(clause.body for clause in clauses))
         ]
-        self._join(scope, ends)
-        return doubtful if _returns(node) else scope
+        self._join(context, ends)
+        return doubtful if _returns(node) else context
 
-    def _join(self, scope: Scope, ends: list[Scope]) -> None:
+    def _join(self, context: Context, ends: list[Context]) -> None:
         """A name that two arms bind differently is unknown after them."""
         for name in {name for end in ends for name in end.names}:
             values = [end.names[name] for end in ends if name in end.names]
-            scope.names[name] = values[0] if all(v == values[0] for v in values) else None
+            context.names[name] = values[0] if all(v == values[0] for v in values) else None
 
-    def _bind(self, node: ast.AST, scope: Scope) -> None:
-        names = scope.names
+    def _bind(self, node: ast.AST, context: Context) -> None:
+        names = context.names
         if isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]
@@ -211,7 +213,7 @@ class Finder:
             plain = getattr(node, "targets", None) or [getattr(node, "target", None)]
             for part in ast.walk(node):
                 if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                    own = f"{self.module}.{part.id}" if scope.function == self.module else None
+                    own = f"{self.module}.{part.id}" if context.function == self.module else None
                     names[part.id] = (meaning or own) if part in plain else None
 
     def _is_registration(self, node: ast.expr, names: dict[str, Any]) -> bool:
@@ -222,15 +224,15 @@ class Finder:
         is_adaptation = "Adaptation" in owner or (self._adapts and owner != "atexit")
         return method == "register_patch" or (method == "register" and is_adaptation)
 
-    def _call(self, node: ast.Call, scope: Scope) -> None:
-        if not self._is_registration(node.func, scope.names):
+    def _call(self, node: ast.Call, context: Context) -> None:
+        if not self._is_registration(node.func, context.names):
             return
         self._handled.add(node.func)
         try:
-            path, target, own, reason = translate(node, scope.names)
-            when = conjoin([*scope.when, own])
+            path, target, own, reason = translate(node, context.names)
+            when = conjoin([*context.when, own])
             self.calls.append(
-                Call(node.lineno, scope.function, path, target, when, scope.doubt, reason)
+                Call(node.lineno, context.function, path, target, when, context.doubt, reason)
             )
         except Untranslatable as cause:
             self.untranslated.append((node.lineno, str(cause)))

@@ -1,8 +1,6 @@
 """From the calls of a whole source tree to one manifest."""
 
-import ast
 import re
-import warnings
 from collections.abc import Iterator
 from itertools import chain, count
 from pathlib import Path
@@ -10,10 +8,11 @@ from typing import Any, NamedTuple
 
 from registry._errors import PatchError
 from registry._model import blocks
-from registry._source import finder
+from registry._source.finder import Finder
+from registry._source.parsing import parse
 from registry._source.reader import Reader, is_absent
 from registry._source.things import Module
-from registry._tools.migrate.calls import Call, Finder, Site
+from registry._tools.migrate.calls import Call, CallCollector, Site
 from registry._tools.migrate.guards import argument_defaults
 from registry._tools.migrate.order import in_running_order
 
@@ -47,11 +46,9 @@ def migrate(path: Path) -> Migration:
             continue
         inside = file.parent.resolve().relative_to(root).parts
         module = ".".join(inside if file.stem == "__init__" else (*inside, file.stem))
-        calls = Finder(module, ".".join(inside), defaults)
+        calls = CallCollector(module, ".".join(inside), defaults)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # on the style of code that is not ours
-                tree = ast.parse(source)
+            tree = parse(source)
             calls.read(tree)
             declared.update(argument_defaults(tree))
         except (SyntaxError, ValueError) as error:
@@ -107,7 +104,7 @@ def _import_root(path: Path) -> Path:
 
 def _create_missing_globals(calls: list[Call], root: Path) -> None:
     """MindSpeed creates these without a word. A manifest has to say so."""
-    reader = Reader(finder.Finder(first=[str(root)]))
+    reader = Reader(Finder(first=[str(root)]))
     for call in calls:
         if "create" not in call.target and "[" not in call.path:
             owners = reader.resolve(call.path.rpartition(".")[0], module=True)

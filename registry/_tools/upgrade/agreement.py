@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from registry._model import Patch
 from registry._tools.upgrade import ranges
-from registry._tools.upgrade.report import STATES, Report, Row, State
+from registry._tools.upgrade.report import STATES, CheckResult, Row, State
 
 
 class Agreement(NamedTuple):
@@ -32,7 +32,7 @@ class Agreement(NamedTuple):
         return {**self._asdict(), "verdict": self.verdict}
 
 
-def agreements(patches: Sequence[Patch], reports: Sequence[Report]) -> list[Agreement]:
+def agreements(patches: Sequence[Patch], reports: Sequence[CheckResult]) -> list[Agreement]:
     """Patches that none of the releases bears on are left out."""
     found = []
     for patch in patches:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from registry._bundle import BUILTIN_MANIFEST
-from registry._manifest.lockfile import Entry, Lock, lock_path, read
+from registry._manifest.lockfile import Lock, LockedTarget, lock_path, read
 from registry._model import Manifest, Patch, Target
 from registry._source.definition import Definition, define
 from registry._source.things import Absent, Unknown
@@ -14,7 +14,7 @@ from registry._tools.upgrade import compare, ranges
 from registry._tools.upgrade.diffs import LockedSource
 from registry._tools.upgrade.locking import entry_for
 from registry._tools.upgrade.replacements import check_replacement
-from registry._tools.upgrade.report import STATES, Finding, Report, Row, Verdict, Weight
+from registry._tools.upgrade.report import STATES, Assessment, CheckResult, Finding, Row, Weight
 from registry._tools.upgrade.upstream import Upstream
 
 
@@ -38,10 +38,10 @@ class Checker:
             if target.create or target.action == "module"
         }
 
-    def check(self, patches: Sequence[Patch], *, given_only: bool = False) -> Report:
+    def check(self, patches: Sequence[Patch], *, given_only: bool = False) -> CheckResult:
         """With `given_only`, targets that the release has no bearing on are left out."""
         release = next(iter(self._upstream.releases), None)
-        report = Report(
+        report = CheckResult(
             release.given if release else None,
             release.label if release else "installed packages",
             locked=self._lock is not None,
@@ -76,7 +76,7 @@ class Checker:
             upstream.version(name) is None and asked != ["absent"]
             for name, asked in ranges.packages(conditions).items()
         )
-        theirs = self._verdict(patch, target, found, now, locked, lacking)
+        theirs = self._assess(patch, target, found, now, locked, lacking)
         if locked and not own and theirs.weight == Weight.CHANGED:
             theirs = replace(theirs, weight=Weight.ADVICE)  # another project's baseline
         ours = check_replacement(
@@ -85,10 +85,10 @@ class Checker:
             found,
             partly_installed=lacking or (found.is_uninstalled and not target.create),
         )
-        verdicts = [theirs, ours] if ours else [theirs]
-        state = max((verdict.state for verdict in verdicts), key=STATES.index)
-        details = [one.detail for one in verdicts if one.state != "ok" or state == "ok"]
-        weight = max(verdict.weight for verdict in verdicts)
+        assessments = [theirs, ours] if ours else [theirs]
+        state = max((assessment.state for assessment in assessments), key=STATES.index)
+        details = [one.detail for one in assessments if one.state != "ok" or state == "ok"]
+        weight = max(assessment.weight for assessment in assessments)
         fits: bool | None = state != "missing" and weight < Weight.MISSING
         if fits and found.kind == "unknown" and theirs.state == "unknown":
             fits = None
@@ -114,21 +114,21 @@ class Checker:
             bundled=patch.file == BUILTIN_MANIFEST != self._manifest.file,
         )
 
-    def _verdict(
+    def _assess(
         self,
         patch: Patch,
         target: Target,
         found: Definition,
-        now: Entry,
-        locked: Entry | None,
+        now: LockedTarget,
+        locked: LockedTarget | None,
         lacking: bool,
-    ) -> Verdict:
+    ) -> Assessment:
         obstacle = compare.vanished(found, locked) or found.obstacle
         if obstacle is None:
             return compare.when_found(found, now, locked, self._lock is not None)
         if not found.known and (creator := self._creator(target)):
             detail = f"Cannot tell: patch {creator!r} supplies it at run time."
-            return Verdict("unknown", detail, Weight.UNKNOWN)
+            return Assessment("unknown", detail, Weight.UNKNOWN)
         if isinstance(obstacle, Absent):
             hint = self._upstream.homes.hint(target.path, obstacle)
             return compare.when_absent(target, obstacle, locked, hint)
@@ -137,8 +137,13 @@ class Checker:
         return compare.when_unknown(obstacle, now, locked)
 
     def _uninstalled(
-        self, patch: Patch, target: Target, obstacle: Unknown, locked: Entry | None, lacking: bool
-    ) -> Verdict:
+        self,
+        patch: Patch,
+        target: Target,
+        obstacle: Unknown,
+        locked: LockedTarget | None,
+        lacking: bool,
+    ) -> Assessment:
         """The target's own package is nowhere: on another machine, dropped, or misspelt."""
         upstream = self._upstream
         if locked and locked.package and upstream.would_hold(locked.package, target.path):
@@ -146,11 +151,11 @@ class Checker:
             return compare.when_absent(target, Absent(None, "", cause), locked, "")
         if target.create and not lacking and (locked is None or locked.kind == "absent"):
             return compare.when_absent(target, Absent(None, "", obstacle.cause), None, "")
-        verdict = Verdict("unknown", f"Cannot tell: {obstacle.cause}.", Weight.UNKNOWN)
+        assessment = Assessment("unknown", f"Cannot tell: {obstacle.cause}.", Weight.UNKNOWN)
         if locked or target.optional or upstream.releases or ranges.conditions(patch, target):
-            return verdict
+            return assessment
         advice = "Check the spelling, name its package under 'when', or lock it with --against."
-        return replace(verdict, detail=f"{verdict.detail} {advice}", weight=Weight.CHANGED)
+        return replace(assessment, detail=f"{assessment.detail} {advice}", weight=Weight.CHANGED)
 
     def _creator(self, target: Target) -> str | None:
         """The patch that makes a name which upstream's source does not have."""

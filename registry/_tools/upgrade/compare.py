@@ -1,40 +1,42 @@
 """The state of one target: what source shows now, against what the lock recorded."""
 
-from registry._manifest.lockfile import Entry
+from registry._manifest.lockfile import LockedTarget
 from registry._model import ALTERNATIVE, Target
 from registry._source.definition import Definition
 from registry._source.things import Absent, Unknown
-from registry._tools.upgrade.report import Verdict, Weight
+from registry._tools.upgrade.report import Assessment, Weight
 from registry._tools.upgrade.upstream import Origin
 
 _CALLABLE = frozenset({"function", "staticmethod", "classmethod", "property", "class"})
 
 
-def when_absent(target: Target, absent: Absent, locked: Entry | None, hint: str) -> Verdict:
+def when_absent(
+    target: Target, absent: Absent, locked: LockedTarget | None, hint: str
+) -> Assessment:
     existed = locked is not None and locked.kind != "absent"
     fact = f"{absent.cause}.{hint}"
     if target.create and existed:
-        return Verdict("changed", f"Gone, so the patch now creates it: {fact}", Weight.CHANGED)
+        return Assessment("changed", f"Gone, so the patch now creates it: {fact}", Weight.CHANGED)
     if target.create:
-        return Verdict("ok", "Not there upstream; the patch creates it.")
+        return Assessment("ok", "Not there upstream; the patch creates it.")
     if target.optional:
         weight = Weight.CHANGED if existed else Weight.NONE
-        return Verdict("missing", f"{fact} It is optional, so its patch is skipped.", weight)
-    return Verdict("missing", fact, Weight.MISSING)
+        return Assessment("missing", f"{fact} It is optional, so its patch is skipped.", weight)
+    return Assessment("missing", fact, Weight.MISSING)
 
 
-def when_unknown(obstacle: Unknown, now: Entry, locked: Entry | None) -> Verdict:
+def when_unknown(obstacle: Unknown, now: LockedTarget, locked: LockedTarget | None) -> Assessment:
     detail = f"Cannot tell: {obstacle.cause}."
     if locked and locked.kind != "absent" and not obstacle.uninstalled:
         if locked.fingerprint and now.fingerprint and locked.fingerprint != now.fingerprint:
             more = f"Its definition has changed {_since(locked)}, and {obstacle.cause}."
-            return Verdict("changed", more, Weight.CHANGED)
+            return Assessment("changed", more, Weight.CHANGED)
         if locked.kind != "unknown":
-            return Verdict("unknown", f"{detail} It could be read when locked.", Weight.CHANGED)
-    return Verdict("unknown", detail, Weight.UNKNOWN)
+            return Assessment("unknown", f"{detail} It could be read when locked.", Weight.CHANGED)
+    return Assessment("unknown", detail, Weight.UNKNOWN)
 
 
-def vanished(found: Definition, locked: Entry | None) -> Absent | None:
+def vanished(found: Definition, locked: LockedTarget | None) -> Absent | None:
     """A member that was locked in a class's own package, where no class has it any more.
 
     A base from another package might supply one, but that would not be what was patched.
@@ -52,33 +54,35 @@ def vanished(found: Definition, locked: Entry | None) -> Absent | None:
     return Absent(cls, name, cause)
 
 
-def when_found(found: Definition, now: Entry, locked: Entry | None, has_lock: bool) -> Verdict:
+def when_found(
+    found: Definition, now: LockedTarget, locked: LockedTarget | None, has_lock: bool
+) -> Assessment:
     if locked is None:
         if has_lock:
             detail = "It exists, but is not in the lock. Run 'patch-registry lock'."
-            return Verdict("unknown", detail, Weight.CHANGED)
-        return Verdict("ok", "It exists; there is no lock to compare it with.")
+            return Assessment("unknown", detail, Weight.CHANGED)
+        return Assessment("ok", "It exists; there is no lock to compare it with.")
     if locked.kind == "absent":
-        return Verdict("changed", f"It is new {_since(locked)}.", Weight.CHANGED)
+        return Assessment("changed", f"It is new {_since(locked)}.", Weight.CHANGED)
     same = (locked.kind, locked.signature, locked.fingerprint) == (
         now.kind,
         now.signature,
         now.fingerprint,
     )
     if same:
-        return Verdict("ok", " ".join(_remarks(found, locked)))
+        return Assessment("ok", " ".join(_remarks(found, locked)))
     if locked.unread != now.unread and locked.version == now.version:
         detail = (
             f"Cannot tell: it may come from {locked.unread or now.unread}, which was installed "
             "for only one of the lock and this check."
         )
-        return Verdict("unknown", detail, Weight.UNKNOWN)
+        return Assessment("unknown", detail, Weight.UNKNOWN)
     if locked.kind != now.kind and locked.kind in _CALLABLE:
         detail = f"It was a {locked.kind}{locked.signature or ''} and is now a {now.kind}"
-        return Verdict("signature", f"{detail}{now.signature or ''}.", Weight.SIGNATURE)
+        return Assessment("signature", f"{detail}{now.signature or ''}.", Weight.SIGNATURE)
     if locked.signature and now.signature and _parameters(locked) != _parameters(now):
         detail = _signature_change(locked.signature, now.signature)
-        return Verdict(
+        return Assessment(
             "signature",
             f"Its parameters have changed {_since(locked)}: {detail}.",
             Weight.SIGNATURE,
@@ -89,10 +93,10 @@ def when_found(found: Definition, now: Entry, locked: Entry | None, has_lock: bo
         detail = f"The constructor that it inherits has changed {_since(locked)}."
     else:
         detail = f"Its definition has changed {_since(locked)}."
-    return Verdict("changed", " ".join([detail, *_remarks(found, locked)]), Weight.CHANGED)
+    return Assessment("changed", " ".join([detail, *_remarks(found, locked)]), Weight.CHANGED)
 
 
-def _parameters(entry: Entry) -> set[str]:
+def _parameters(entry: LockedTarget) -> set[str]:
     return set((entry.signature or "").split(ALTERNATIVE))
 
 
@@ -112,7 +116,7 @@ def _signature_change(old: str, new: str) -> str:
     return "; ".join(changes)
 
 
-def _remarks(found: Definition, locked: Entry) -> list[str]:
+def _remarks(found: Definition, locked: LockedTarget) -> list[str]:
     remarks = []
     if locked.defined and found.defined != locked.defined:
         remarks.append(f"It is now defined as {found.defined}.")
@@ -123,6 +127,6 @@ def _remarks(found: Definition, locked: Entry) -> list[str]:
     return remarks
 
 
-def _since(locked: Entry) -> str:
+def _since(locked: LockedTarget) -> str:
     origin = Origin(locked.package, locked.version)
     return f"since {origin}" if locked.version else "since it was locked"

@@ -10,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from registry._errors import LockError
-from registry._manifest.lockfile import Entry, write_atomically
+from registry._manifest.lockfile import LockedTarget, write_atomically
 from registry._model import Manifest, Target
 from registry._tools.upgrade.releases import Progress, fetch
 from registry._tools.upgrade.upstream import Origin, Upstream
@@ -40,7 +40,7 @@ class LockedSource:
         self._installed = Upstream(manifest)
         self._fetched: dict[Origin, Upstream | None] = {}
 
-    def diff(self, target: Target, entry: Entry, text: str, origin: Origin) -> str | None:
+    def diff(self, target: Target, entry: LockedTarget, text: str, origin: Origin) -> str | None:
         old = self._text(target, entry)
         if old is None:
             return None
@@ -49,7 +49,7 @@ class LockedSource:
         lines = difflib.unified_diff(old.splitlines(), text.splitlines(), *labels, lineterm="")
         return "\n".join(lines) or None
 
-    def _text(self, target: Target, entry: Entry) -> str | None:
+    def _text(self, target: Target, entry: LockedTarget) -> str | None:
         if entry.fingerprint is None:
             return None
         with suppress(OSError, UnicodeError):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from registry._manifest.lockfile import Entry, Lock
+from registry._manifest.lockfile import Lock, LockedTarget
 from registry._model import ALTERNATIVE, Manifest, Patch
 from registry._source.definition import Definition
 from registry._tools.upgrade import ranges
@@ -20,8 +20,8 @@ class Outcome(NamedTuple):
     detail: str = ""
 
 
-def entry_for(found: Definition, origin: Origin) -> Entry:
-    return Entry(
+def entry_for(found: Definition, origin: Origin) -> LockedTarget:
+    return LockedTarget(
         kind=found.kind,
         # Diffs fetch this name, and a guessed one may be a stranger's package on the index.
         package=None if origin.guessed else origin.package,

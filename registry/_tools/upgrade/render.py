@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from registry._tools.upgrade.agreement import Agreement
-from registry._tools.upgrade.report import STATES, Finding, Report, Row, Weight
+from registry._tools.upgrade.report import STATES, CheckResult, Finding, Row, Weight
 
 _COLOURS = {"ok": "green", "changed": "yellow", "signature": "red", "missing": "red"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
@@ -16,7 +16,7 @@ _LEGEND = "A state in parentheses is outside the declared range. '-': no target 
 
 
 def text(
-    reports: Sequence[Report], table: Sequence[Agreement] | None, least: Weight, *, every: bool
+    reports: Sequence[CheckResult], table: Sequence[Agreement] | None, least: Weight, *, every: bool
 ) -> str:
     """Coloured for `typer.echo`. Laying out long diffs with rich takes longer than the check."""
     lines = []
@@ -46,7 +46,7 @@ def _cell(word: str, width: int) -> str:
 
 
 def markdown(
-    reports: Sequence[Report], table: Sequence[Agreement] | None, least: Weight, *, every: bool
+    reports: Sequence[CheckResult], table: Sequence[Agreement] | None, least: Weight, *, every: bool
 ) -> str:
     parts = ["## Patch check", "\n".join(f"- {_escape(_summary(one, least))}" for one in reports)]
     if table is not None:
@@ -63,7 +63,7 @@ def markdown(
     return "\n\n".join(parts)
 
 
-def _shown(report: Report, least: Weight, every: bool, *, brief: bool) -> list[Row]:
+def _shown(report: CheckResult, least: Weight, every: bool, *, brief: bool) -> list[Row]:
     rows = [
         row for row in report.rows if every or (row.weight >= least if brief else row.state != "ok")
     ]
@@ -74,11 +74,11 @@ def _shown(report: Report, least: Weight, every: bool, *, brief: bool) -> list[R
     return sorted(rows, key=lambda row: -row.weight)
 
 
-def _findings(reports: Sequence[Report]) -> list[Finding]:
+def _findings(reports: Sequence[CheckResult]) -> list[Finding]:
     return list(dict.fromkeys(finding for report in reports for finding in report.findings))
 
 
-def _summary(report: Report, least: Weight) -> str:
+def _summary(report: CheckResult, least: Weight) -> str:
     counts = Counter(row.state if row.in_range else "out of range" for row in report.rows)
     states = ", ".join(f"{counts[key]} {key}" for key in (*STATES, "out of range") if counts[key])
     outcome = "FAILED" if report.fails(least) else "passed"
@@ -88,7 +88,7 @@ def _summary(report: Report, least: Weight) -> str:
     return summary
 
 
-def _grid(reports: Sequence[Report], table: Sequence[Agreement]) -> list[list[str]]:
+def _grid(reports: Sequence[CheckResult], table: Sequence[Agreement]) -> list[list[str]]:
     head = ["Patch", "Range", *(report.label.replace(" ", "\n", 1) for report in reports)]
     body = [[one.patch, one.range, *one.cells, one.verdict] for one in table]
     return [[*head, "Range and releases"], *body]

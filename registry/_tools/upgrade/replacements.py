@@ -23,7 +23,7 @@ from registry._source.things import (
     Unknown,
     Value,
 )
-from registry._tools.upgrade.report import Verdict, Weight
+from registry._tools.upgrade.report import Assessment, Weight
 
 # Decorators known to leave the parameters as they are.
 _HARMLESS = frozenset(
@@ -33,7 +33,7 @@ _HARMLESS = frozenset(
 
 def check_replacement(
     reader: Reader, target: Target, upstream: Definition, *, partly_installed: bool
-) -> Verdict | None:
+) -> Assessment | None:
     """What is wrong or cannot be told. `partly_installed`: the patch needs an absent package."""
     name = target.reference
     if name is None:
@@ -42,21 +42,21 @@ def check_replacement(
     if isinstance(found.obstacle, Absent):
         hint = Homes(reader).hint(name, found.obstacle)
         detail = f"The replacement {name} is missing: {found.obstacle.cause}.{hint}"
-        return Verdict("missing", detail, Weight.MISSING)
+        return Assessment("missing", detail, Weight.MISSING)
     if found.obstacle:
         if not partly_installed and reader.module(top := package_of(name)) is None:
             detail = (
                 f"The replacement {name} is missing: there is no module {top!r} beside the "
                 "manifest or installed. If only other machines have it, name it in 'when.packages'."
             )
-            return Verdict("missing", detail, Weight.MISSING)
+            return Assessment("missing", detail, Weight.MISSING)
         if found.known and not upstream.signatures and target.action != "wrap":
             return None  # it exists, and there are no calls to compare
         return _unknown(name, found.obstacle)
     if target.action == "module":
         if found.kind == "module":
             return None
-        return Verdict("missing", f"The replacement {name} is not a module.", Weight.MISSING)
+        return Assessment("missing", f"The replacement {name} is not a module.", Weight.MISSING)
     if target.action == "wrap":
         return _check_wrapper(reader, name, found, upstream)
     return _check_calls(reader, name, found, upstream)
@@ -64,7 +64,7 @@ def check_replacement(
 
 def _check_calls(
     reader: Reader, name: str, found: Definition, upstream: Definition
-) -> Verdict | None:
+) -> Assessment | None:
     if not upstream.signatures:
         return None
     main = found.known[0]
@@ -96,7 +96,7 @@ def _inherited_constructor(reader: Reader, cls: Class) -> tuple[Signature, ...]:
 
 def _check_wrapper(
     reader: Reader, name: str, found: Definition, upstream: Definition
-) -> Verdict | None:
+) -> Assessment | None:
     if not found.signatures:
         if found.kind == "class":
             return _unknown(name, Unknown("source does not show its parameters"))
@@ -116,8 +116,8 @@ def _check_wrapper(
             decorators = tuple(getattr(inner, "decorator_list", ()))
             signatures = tuple(filter(None, [declared(inner)]))
             subject = f"The function that {name} returns"
-            if verdict := _compare(subject, signatures, decorators, upstream):
-                return verdict
+            if assessment := _compare(subject, signatures, decorators, upstream):
+                return assessment
     return None
 
 
@@ -134,9 +134,9 @@ def _returned(factory: FunctionNode) -> Iterator[FunctionNode]:
         if isinstance(result, ast.Lambda):
             yield result
         elif isinstance(result, ast.Name):
-            for binding in Flow(body).reaching(result.id, result):
-                if binding and isinstance(binding.statement, FunctionNode):
-                    yield binding.statement
+            for assignment in Flow(body).reaching(result.id, result):
+                if assignment and isinstance(assignment.statement, FunctionNode):
+                    yield assignment.statement
 
 
 def _results(block: list[ast.stmt]) -> Iterator[ast.expr]:
@@ -152,7 +152,7 @@ def _compare(
     signatures: tuple[Signature, ...],
     decorators: tuple[ast.expr, ...],
     upstream: Definition,
-) -> Verdict | None:
+) -> Assessment | None:
     for theirs in upstream.signatures:
         original = upstream.known[0]
         receiver = (
@@ -171,15 +171,15 @@ def _compare(
             callee = decorator.func if isinstance(decorator, ast.Call) else decorator
             if last_name(callee) not in _HARMLESS:
                 doubt = f"Its decorator {ast.unparse(callee)} may make up for that."
-                return Verdict("unknown", f"{detail} {doubt}", Weight.CHANGED)
+                return Assessment("unknown", f"{detail} {doubt}", Weight.CHANGED)
         return _unfit(detail)
     return None
 
 
-def _unfit(detail: str) -> Verdict:
-    return Verdict("signature", detail, Weight.MISSING)
+def _unfit(detail: str) -> Assessment:
+    return Assessment("signature", detail, Weight.MISSING)
 
 
-def _unknown(name: str, obstacle: Unknown) -> Verdict:
+def _unknown(name: str, obstacle: Unknown) -> Assessment:
     detail = f"The replacement {name} cannot be checked: {obstacle.cause}."
-    return Verdict("unknown", detail, Weight.UNKNOWN)
+    return Assessment("unknown", detail, Weight.UNKNOWN)

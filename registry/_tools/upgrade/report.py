@@ -22,7 +22,7 @@ class Weight(IntEnum):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assessment:
     state: State
     detail: str
     weight: Weight = Weight.NONE
@@ -57,7 +57,7 @@ class Finding:
 
 
 @dataclass
-class Report:
+class CheckResult:
     """A check against the installed packages, or against one release."""
 
     against: str | None
