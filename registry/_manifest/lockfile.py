@@ -20,6 +20,7 @@ class LockedTarget(NamedTuple):
     defined: str | None = None  # the dotted name at the end of all re-exports
     signature: str | None = None
     fingerprint: str | None = None
+    unannotated: str | None = None  # the fingerprint without annotations; older locks have none
     unread: str | None = None  # optional packages that were not there to read
     manifest: str | None = None  # manifests in one folder share the lock, and prune only their own
 
@@ -50,7 +51,7 @@ def read(path: str) -> Lock | None:
         return None
     except OSError as error:
         raise LockError(f"{path}: cannot read the lock: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise LockError(
             f"{path}: the lock is damaged: {error}. Restore it from version control, "
             "or delete it and run 'patch-registry lock'."
@@ -87,23 +88,27 @@ def _entry(name: str, fields: Any) -> LockedTarget:
 
 
 def write(path: str, lock: Lock) -> None:
-    """Replace the file in one step, so that a failure leaves the old one whole."""
+    """Replace the file in one step, so that a failure or a crash leaves the old one whole."""
     targets = {
         name: {key: value for key, value in entry._asdict().items() if value is not None}
         for name, entry in sorted(lock.targets.items())
     }
     data = {"version": VERSION, "packages": dict(sorted(lock.packages.items())), "targets": targets}
     try:
-        write_atomically(os.path.realpath(path), json.dumps(data, indent=2) + "\n")
+        _replace(os.path.realpath(path), json.dumps(data, indent=2) + "\n")
     except OSError as error:
         raise LockError(f"{path}: cannot write the lock: {error.strerror}.") from None
 
 
-def write_atomically(path: str, text: str) -> None:
+def _replace(path: str, text: str) -> None:
     draft = f"{path}.{os.getpid()}.tmp"
     try:
         with open(draft, "w", encoding="utf-8", newline="\n") as file:
             file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        if os.path.exists(path):
+            os.chmod(draft, os.stat(path).st_mode)
         os.replace(draft, path)
     finally:
         if os.path.exists(draft):

@@ -54,8 +54,16 @@ class Definition:
 
     @cached_property
     def fingerprint(self) -> str | None:
-        parts = [piece if isinstance(piece, str) else piece[1] for piece in self.pieces]
-        return fingerprint(parts) if parts else None
+        return fingerprint(self._parts) if self.pieces else None
+
+    @cached_property
+    def unannotated(self) -> str | None:
+        """The fingerprint, leaving out annotations."""
+        return fingerprint(self._parts, annotations=False) if self.pieces else None
+
+    @property
+    def _parts(self) -> list[ast.AST | str]:
+        return [piece if isinstance(piece, str) else piece[1] for piece in self.pieces]
 
     @property
     def text(self) -> str:

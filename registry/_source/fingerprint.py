@@ -10,12 +10,14 @@ from collections.abc import Iterable
 from functools import cache
 
 _LAYOUT = frozenset({"ctx", "kind", "simple", "type_comment", "type_ignores"})
+_ANNOTATIONS = frozenset({"annotation", "returns", "type_params"})
 _BLOCKS = frozenset({"body", "orelse", "finalbody"})
 
 
-def fingerprint(parts: Iterable[ast.AST | str]) -> str:
+def fingerprint(parts: Iterable[ast.AST | str], *, annotations: bool = True) -> str:
+    """Without `annotations`, it is that of the same code written with none."""
     words: list[str] = []
-    pending: list[object] = [list(parts)]
+    pending: list[object] = [list(parts if annotations else map(_unannotated, parts))]
     while pending:  # not recursive: a long chain of operators is a deep tree
         item = pending.pop()
         if isinstance(item, str):
@@ -23,7 +25,7 @@ def fingerprint(parts: Iterable[ast.AST | str]) -> str:
         elif isinstance(item, ast.Constant):
             words.append(hex(item.value) if type(item.value) is int else ascii(item.value))
         elif isinstance(item, ast.AST):
-            fields = _fields(item)
+            fields = _fields(item, annotations)
             words += type(item).__name__, f"[{len(fields)}"
             pending += reversed(fields)
         elif isinstance(item, list):
@@ -34,14 +36,16 @@ def fingerprint(parts: Iterable[ast.AST | str]) -> str:
     return hashlib.sha256(" ".join(words).encode()).hexdigest()[:20]
 
 
-def _fields(node: ast.AST) -> list[object]:
+def _fields(node: ast.AST, annotations: bool) -> list[object]:
     fields: list[object] = []
-    for name in _significant(node._fields):
+    for name in _significant(node._fields, annotations):
         value = getattr(node, name, None)
         if isinstance(value, list):
             if isinstance(node, ast.JoinedStr):
                 value = _joined(value)
             elif name in _BLOCKS:
+                if not annotations and not _may_have_fields(node):
+                    value = map(_unannotated, value)
                 value = [item for item in value if not _does_nothing(item)]
         # Leaving out empty fields hides those that only newer Pythons have.
         if value is not None and value != []:
@@ -50,8 +54,19 @@ def _fields(node: ast.AST) -> list[object]:
 
 
 @cache
-def _significant(fields: tuple[str, ...]) -> list[str]:
-    return sorted(set(fields) - _LAYOUT)
+def _significant(fields: tuple[str, ...], annotations: bool) -> list[str]:
+    return sorted(set(fields) - (_LAYOUT if annotations else _LAYOUT | _ANNOTATIONS))
+
+
+def _unannotated(node: object) -> object:
+    if not isinstance(node, ast.AnnAssign):
+        return node
+    return ast.Assign([node.target], node.value) if node.value else ast.Pass()
+
+
+def _may_have_fields(node: ast.AST) -> bool:
+    """Whether a decorator or a base may make fields of a class's annotated names."""
+    return isinstance(node, ast.ClassDef) and bool(node.decorator_list or node.bases)
 
 
 def _does_nothing(node: object) -> bool:

@@ -90,6 +90,36 @@ def test_diff_comes_from_the_locked_release_on_another_machine(upgraded, monkeyp
     assert "-def edited(a): return a + 1" in upgraded.check().rows["up.mod.edited"]["diff"]
 
 
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_cache_that_a_crash_cut_short_gives_no_false_diff(upgraded, tmp_path, kept):
+    for file in (tmp_path / "cache/patch-registry/definitions").iterdir():
+        file.write_bytes(file.read_bytes()[: int(file.stat().st_size * kept)])
+    result = upgraded.check()
+    assert result.states == STATES
+    assert not any(row["diff"] for row in result.rows.values())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "state"),
+    [
+        ("def f(a: int, *b: int) -> int: ...", "def f(a: 'A', *b) -> str | None: ...", "ok"),
+        ("def f(a):\n b = a", "def f(a):\n c: int\n b: int = a", "ok"),
+        ("class f:\n x = 1\n def g(s): ...", "class f:\n x: int = 1\n def g(s: S): ...", "ok"),
+        ("@dataclass\nclass f:\n x: List", "@dataclass\nclass f:\n x: list", "ok"),
+        ("@dataclass\nclass f:\n x: int", "@dataclass\nclass f:\n x: ClassVar", "signature"),
+        ("class f(Model):\n x = 1", "class f(Model):\n x: int = 1", "changed"),
+        ("def f(a):\n b: int = 1", "def f(a):\n b: int = 2", "changed"),
+    ],
+)
+def test_annotations_count_only_where_they_declare_a_field(project, old, new, state):
+    project.manifest(["up.f"])
+    project.install(f"from dataclasses import dataclass\n{old}")
+    project.lock()
+    project.install(f"from dataclasses import dataclass\n{new}", "2.0")
+    result = project.check("--no-diff")
+    assert (result.states, result.status) == ({"up.f": state}, state != "ok")
+
+
 def test_imports_neither_side(project):
     trap = "open('imported', 'w')\ndef f(a): ..."
     project.manifest({"up.f": "fixes.f"}, trap)

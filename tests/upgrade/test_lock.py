@@ -56,6 +56,8 @@ def test_drops_only_the_entries_that_its_own_manifest_dropped(project):
         (b"\xff\xfe", "damaged"),
         (b"<<<<<<< HEAD\n{}", "damaged"),
         (b"[]", "damaged"),
+        pytest.param(b"[" * 100_000, "damaged", id="nested"),
+        pytest.param(b'{"version": ' + b"9" * 5000 + b"}", "damaged", id="long number"),
         (b'{"version": 1, "targets": []}', "damaged"),
         (b'{"version": 1, "targets": {"up.f": {"kind": "function"}}}', "no fingerprint"),
         (b'{"version": 1, "targets": {"up.f": {"kind": "absent", "version": 1}}}', "not a string"),
@@ -90,6 +92,15 @@ def test_failed_write_leaves_the_old_lock(project, monkeypatch):
     assert not list(project.root.glob("*.tmp"))
 
 
+def test_locking_again_keeps_the_mode(project):
+    project.manifest(["up.f"])
+    project.install("def f(): ...")
+    project.lock()
+    project.lock_file.chmod(0o646)
+    project.lock()
+    assert project.lock_file.stat().st_mode & 0o777 == 0o646
+
+
 def test_does_not_rewrite_the_bundled_lock_by_accident(project):
     result = project.run("lock")
     assert result.status == 2
@@ -106,6 +117,59 @@ def test_format_1_stays_readable_and_valid(project, windows):
     result = project.check()
     assert (result.status, set(result.states.values())) == (0, {"ok"})
     assert set(result.states) == set(json.loads(text)["targets"])
+
+
+ANNOTATED = "def f(a: int) -> int:\n    return a\n"
+
+
+@pytest.fixture
+def older_lock(project):
+    """The lock and the cache that a release without the field `unannotated` wrote."""
+    project.manifest(["up.f"])
+    entry = {
+        "kind": "function",
+        "package": "up-dist",
+        "version": "1.0",
+        "defined": "up.f",
+        "signature": "(a)",
+        "fingerprint": "a08541a62f04e5ddd3f1",
+    }
+    project.lock_file.write_text(json.dumps({"version": 1, "targets": {"up.f": entry}}))
+    cached = Path(os.environ["XDG_CACHE_HOME"], "patch-registry/definitions", entry["fingerprint"])
+    cached.parent.mkdir(parents=True)
+    cached.write_text(ANNOTATED)
+    return cached
+
+
+@pytest.mark.parametrize(
+    ("source", "state"),
+    [
+        (ANNOTATED, "ok"),
+        ("def f(a: float): return a", "ok"),
+        ("def f(a: int) -> int: return -a", "changed"),
+    ],
+)
+def test_older_lock_compares_rightly(project, older_lock, source, state):
+    project.install(source, "2.0")
+    row = project.check().rows["up.f"]
+    assert (row["state"], bool(row["diff"])) == (state, state == "changed")
+
+
+def test_older_lock_needs_the_locked_source_to_excuse_annotations(project, older_lock):
+    older_lock.write_text(ANNOTATED[:-3])
+    project.install("def f(a: float): return a", "2.0")
+    row = project.check().rows["up.f"]
+    assert (row["state"], row["diff"]) == ("changed", None)
+    project.wheel(ANNOTATED)
+    assert project.check().states == {"up.f": "ok"}
+
+
+def test_older_lock_of_unannotated_code_excuses_new_annotations(project):
+    shutil.copytree(SAMPLE, project.root, dirs_exist_ok=True)
+    file = project.root / "sample_upstream.py"
+    file.write_text(file.read_text().replace("(values, /", "(values: list, /"))
+    row = project.check("--no-diff").rows["sample_upstream.scale"]
+    assert (row["state"], "Only its annotations" in row["detail"]) == ("ok", True)
 
 
 def test_what_binding_uses_is_light_to_import():

@@ -72,6 +72,10 @@ class Checker:
         own = self._lock.targets.get(target.path) if self._lock else None
         locked = own or self._included_lock(patch).targets.get(target.path)
         conditions = ranges.conditions(patch, target)
+        excluded = ranges.exclusion(conditions, upstream.version)
+        source = self._locked_source if found.known and not excluded else None
+        if source and locked and not locked.unannotated and not compare.same_code(locked, now):
+            locked = source.completed(target, locked)
         lacking = any(
             upstream.version(name) is None and asked != ["absent"]
             for name, asked in ranges.packages(conditions).items()
@@ -92,13 +96,12 @@ class Checker:
         fits: bool | None = state != "missing" and weight < Weight.MISSING
         if fits and found.kind == "unknown" and theirs.state == "unknown":
             fits = None
-        if excluded := ranges.exclusion(conditions, upstream.version):
+        if excluded:
             details.append(f"Not applied here: {excluded}.")
             weight = Weight.NONE
         diff = None
-        differs = theirs.state in ("changed", "signature") and found.known and not excluded
-        if differs and locked and self._locked_source:
-            diff = self._locked_source.diff(target, locked, found.text, origin)
+        if source and locked and theirs.state in ("changed", "signature"):
+            diff = source.diff(target, locked, found.text, origin)
         return Row(
             patch=patch.id,
             target=target.path,

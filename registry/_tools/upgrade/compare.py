@@ -28,7 +28,7 @@ def when_absent(
 def when_unknown(obstacle: Unknown, now: LockedTarget, locked: LockedTarget | None) -> Assessment:
     detail = f"Cannot tell: {obstacle.cause}."
     if locked and locked.kind != "absent" and not obstacle.uninstalled:
-        if locked.fingerprint and now.fingerprint and locked.fingerprint != now.fingerprint:
+        if locked.fingerprint and now.fingerprint and not same_code(locked, now):
             more = f"Its definition has changed {_since(locked)}, and {obstacle.cause}."
             return Assessment("changed", more, Weight.CHANGED)
         if locked.kind != "unknown":
@@ -64,13 +64,11 @@ def when_found(
         return Assessment("ok", "It exists; there is no lock to compare it with.")
     if locked.kind == "absent":
         return Assessment("changed", f"It is new {_since(locked)}.", Weight.CHANGED)
-    same = (locked.kind, locked.signature, locked.fingerprint) == (
-        now.kind,
-        now.signature,
-        now.fingerprint,
-    )
-    if same:
-        return Assessment("ok", " ".join(_remarks(found, locked)))
+    if (locked.kind, locked.signature) == (now.kind, now.signature) and same_code(locked, now):
+        remarks = _remarks(found, locked)
+        if locked.fingerprint != now.fingerprint:
+            remarks.insert(0, f"Only its annotations have changed {_since(locked)}.")
+        return Assessment("ok", " ".join(remarks))
     if locked.unread != now.unread and locked.version == now.version:
         detail = (
             f"Cannot tell: it may come from {locked.unread or now.unread}, which was installed "
@@ -89,11 +87,17 @@ def when_found(
         )
     if locked.kind == "unknown":
         detail = "Source could not tell what it was when it was locked, and now can."
-    elif locked.fingerprint == now.fingerprint and locked.kind == now.kind == "class":
+    elif same_code(locked, now) and locked.kind == now.kind == "class":
         detail = f"The constructor that it inherits has changed {_since(locked)}."
     else:
         detail = f"Its definition has changed {_since(locked)}."
     return Assessment("changed", " ".join([detail, *_remarks(found, locked)]), Weight.CHANGED)
+
+
+def same_code(locked: LockedTarget, now: LockedTarget) -> bool:
+    """Whether the definitions differ in annotations at most, as far as the lock shows."""
+    plain = locked.unannotated or locked.fingerprint  # they are equal where nothing is annotated
+    return locked.fingerprint == now.fingerprint or plain == now.unannotated
 
 
 def _parameters(entry: LockedTarget) -> set[str]:

@@ -1,33 +1,56 @@
-"""Diffs against the locked source, which the lock itself holds only as a fingerprint."""
+"""The locked source, which the lock itself holds only as a fingerprint, and diffs against it."""
 
 import difflib
+import json
 import os
 import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from registry._errors import LockError
-from registry._manifest.lockfile import LockedTarget, write_atomically
+from registry._manifest.lockfile import LockedTarget
 from registry._model import Manifest, Target
+from registry._source.definition import Definition
+from registry._source.fingerprint import fingerprint
+from registry._source.parsing import parse
 from registry._tools.upgrade.releases import Progress, fetch
 from registry._tools.upgrade.upstream import Origin, Upstream
 
 
-def _cached(fingerprint: str) -> Path:
+class Copy(NamedTuple):
+    """What the cache keeps of a definition."""
+
+    text: str
+    unannotated: str | None
+
+
+def _cached(digest: str) -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "patch-registry", "definitions", re.sub(r"\W", "_", fingerprint))
+    return Path(home, "patch-registry", "definitions", re.sub(r"\W", "_", digest))
 
 
-def remember(fingerprint: str | None, text: str) -> None:
+def remember(found: Definition) -> None:
     """Keeps a definition for later diffs. Without a usable cache, they cost a download."""
-    if fingerprint:
+    if found.fingerprint:
         with suppress(OSError):
-            path = _cached(fingerprint)
+            path = _cached(found.fingerprint).with_suffix(".json")
             path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(str(path), text)
+            path.write_text(json.dumps(Copy(found.text, found.unannotated)))
+
+
+def _recall(digest: str) -> Copy | None:
+    """None also for a file that a crash has emptied or cut short."""
+    with suppress(OSError, ValueError, TypeError):
+        return Copy(*json.loads(_cached(digest).with_suffix(".json").read_text()))
+    with suppress(OSError, ValueError, SyntaxError):
+        text = _cached(digest).read_text(encoding="utf-8")  # earlier releases kept the bare text
+        if fingerprint(statements := parse(text).body) == digest:
+            return Copy(text, fingerprint(statements, annotations=False))
+    return None
 
 
 class LockedSource:
@@ -40,20 +63,25 @@ class LockedSource:
         self._installed = Upstream(manifest)
         self._fetched: dict[Origin, Upstream | None] = {}
 
+    def completed(self, target: Target, entry: LockedTarget) -> LockedTarget:
+        """An entry of an older lock, with the `unannotated` that its source has."""
+        old = self._copy(target, entry)
+        return entry._replace(unannotated=old.unannotated) if old else entry
+
     def diff(self, target: Target, entry: LockedTarget, text: str, origin: Origin) -> str | None:
-        old = self._text(target, entry)
+        old = self._copy(target, entry)
         if old is None:
             return None
         locked = Origin(entry.package, entry.version)
         labels = f"{locked} (locked)".strip(), str(origin)
-        lines = difflib.unified_diff(old.splitlines(), text.splitlines(), *labels, lineterm="")
+        lines = difflib.unified_diff(old.text.splitlines(), text.splitlines(), *labels, lineterm="")
         return "\n".join(lines) or None
 
-    def _text(self, target: Target, entry: LockedTarget) -> str | None:
+    def _copy(self, target: Target, entry: LockedTarget) -> Copy | None:
         if entry.fingerprint is None:
             return None
-        with suppress(OSError, UnicodeError):
-            return _cached(entry.fingerprint).read_text(encoding="utf-8")
+        if copy := _recall(entry.fingerprint):
+            return copy
         locked = Origin(entry.package, entry.version)
         installed = self._installed.origin(target.path).version == entry.version
         upstream = self._installed if installed else self._download(locked)
@@ -61,8 +89,8 @@ class LockedSource:
         # Branches can share a version number, so only the fingerprint proves it is the same.
         if found is None or found.fingerprint != entry.fingerprint:
             return None
-        remember(entry.fingerprint, found.text)
-        return found.text
+        remember(found)
+        return Copy(found.text, found.unannotated)
 
     def _download(self, locked: Origin) -> Upstream | None:
         if locked not in self._fetched:

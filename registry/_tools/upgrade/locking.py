@@ -29,6 +29,7 @@ def entry_for(found: Definition, origin: Origin) -> LockedTarget:
         defined=found.defined,
         signature=None if found.obstacle else ALTERNATIVE.join(map(str, found.signatures)) or None,
         fingerprint=found.fingerprint,
+        unannotated=found.unannotated,
         unread=", ".join(found.unread) or None,
     )
 
@@ -61,7 +62,7 @@ def build_lock(
         else:
             entry = entry_for(found, upstream.origin(path))
             entries[path] = entry._replace(manifest=owner)
-            remember(entry.fingerprint, found.text)
+            remember(found)
             if found.kind == "absent":
                 outcomes[path] = Outcome(path, "created" if target.create else "missing", cause)
             else:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from registry._model import Patch, Target, When, blocks
 from registry._versions import parse_specifier, satisfies
@@ -82,5 +82,5 @@ def comparable(version: str | None) -> str | None:
     """The version, unless it is one that no range can be applied to, such as "unknown"."""
     try:
         return version if version and Version(version) else None
-    except InvalidVersion:
+    except ValueError:
         return None
