@@ -151,6 +151,7 @@ def test_without_a_lock_only_existence_is_checked(project):
 
 UPSTREAM = """
     def f(a, b=1): ...
+    def loss(**loss_kwargs): ...
     class Model:
         def __init__(self, size): ...
         def step(self, x): ...
@@ -170,11 +171,21 @@ UPSTREAM = """
         ("up.Model.step", "replace", "def fix(model, x): ...", "ok", ""),
         ("up.Model", "replace", "import up\nclass fix(up.Model): ...", "ok", ""),
         ("up.Model", "replace", "class fix:\n def __init__(self): ...", "signature", "size"),
-        ("up.f", "wrap", "def fix(f, *, level):\n def g(*a, **k): ...\n return g", "ok", ""),
+        ("up.f", "wrap", "def fix(f, *, level=1):\n def g(*a, **k): ...\n return g", "ok", ""),
         ("up.f", "wrap", "def fix(f, level): ...", "signature", "keyword-only"),
         ("up.f", "wrap", "def fix(f):\n def g(a): ...\n return g", "signature", "returns"),
         ("up.f", "wrap", "def fix(f):\n return wraps(f)(lambda: 0)", "signature", "returns"),
         ("up.f", "wrap", "def fix(f):\n return f", "ok", ""),
+        ("up.f", "wrap", "def fix(f):\n def g(a, b=1): return 1", "signature", "returns nothing"),
+        ("up.f", "wrap", "def fix(f):\n if f:\n  return\n return None", "signature", "nothing"),
+        ("up.f", "wrap", "fix = lambda f: None", "signature", "returns nothing"),
+        ("up.f", "wrap", "@decorator\ndef fix(f): ...", "unknown", "may make up"),
+        ("up.f", "wrap", "def fix(f):\n if f:\n  return f", "unknown", "may return nothing"),
+        ("up.f", "wrap", "def fix(f):\n if f:\n  return f\n else:\n  raise E", "ok", ""),
+        ("up.f", "wrap", "def fix(f):\n try:\n  return f\n finally:\n  log()", "ok", ""),
+        ("up.f", "wrap", "def fix(f):\n with lock:\n  return f", "ok", ""),
+        ("up.f", "wrap", "def fix(f, *, level):\n return f", "signature", "option 'level'"),
+        ("up.loss", "replace", "def fix(**kwargs): ...", "ok", "upstream's **loss_kwargs"),
         ("up", "module", "def fix(): ...", "missing", "not a module"),
     ],
 )
@@ -185,7 +196,26 @@ def test_replacements(project, target, action, fixes, state, detail):
     assert result.states[target] == state
     assert detail in result.rows[target]["detail"]
     assert result.rows[target]["upstream"] == "ok"
-    assert result.status == (state != "ok" and detail != "compiled")
+    assert result.status == (state != "ok" and detail not in ("compiled", "may return nothing"))
+
+
+@pytest.mark.parametrize(
+    ("declared", "status"),
+    [
+        ({}, 1),
+        ({"options": {"level": None}}, 0),
+        ({"profiles": {"train": {"patches": ["fix"], "options": {"level": 1}}}}, 0),
+    ],
+)
+def test_options_of_wrappers_and_conditions_must_be_declared(project, declared, status):
+    project.install(UPSTREAM)
+    fixes = "def fix(f, *, level): return f\ndef needed(*, level): return True"
+    project.manifest({"up.f": {"wrap": "fixes.fix"}}, fixes, when={"call": "fixes.needed"})
+    file = project.root / "patches.yaml"
+    file.write_text(json.dumps(json.loads(file.read_text()) | declared))
+    result = project.check()
+    failing = [one for one in (result.rows["up.f"], *result.data["findings"]) if one["fails"]]
+    assert (result.status, len(failing)) == (status, 2 * status)
 
 
 def test_replacement_beside_the_manifest_wins_from_any_folder(project, monkeypatch, tmp_path):

@@ -13,7 +13,7 @@ from registry._source.things import Absent, Unknown
 from registry._tools.upgrade import compare, ranges
 from registry._tools.upgrade.diffs import LockedSource
 from registry._tools.upgrade.locking import entry_for
-from registry._tools.upgrade.replacements import check_replacement
+from registry._tools.upgrade.replacements import check_replacement, undeclared_options
 from registry._tools.upgrade.report import STATES, Assessment, CheckResult, Finding, Row, Weight
 from registry._tools.upgrade.upstream import Upstream
 
@@ -31,6 +31,9 @@ class Checker:
         self._lock = lock
         self._locked_source = locked_source
         self._included: dict[str, Lock] = {}
+        self._options = set(manifest.options).union(
+            *(profile.options for profile in manifest.profiles.values())
+        )
         self._created = {
             target.path: patch.id
             for patch in manifest.patches.values()
@@ -53,7 +56,7 @@ class Checker:
                 if not given_only or self._upstream.is_given(target.path)
             ]
             report.findings += self._outgrown(patch, given_only)
-            report.findings += self._missing_predicates(patch)
+            report.findings += self._bad_calls(patch)
             report.findings += _untidy(self._manifest, patch)
         return report
 
@@ -87,6 +90,7 @@ class Checker:
             upstream.reader_for(patch),
             target,
             found,
+            self._options,
             partly_installed=lacking or (found.is_uninstalled and not target.create),
         )
         assessments = [theirs, ours] if ours else [theirs]
@@ -171,12 +175,14 @@ class Checker:
                 return patch
         return None
 
-    def _missing_predicates(self, patch: Patch) -> Iterator[Finding]:
+    def _bad_calls(self, patch: Patch) -> Iterator[Finding]:
         for name in (block["call"] for block in patch.blocks() if "call" in block):
-            obstacle = define(self._upstream.reader_for(patch), name).obstacle
-            if isinstance(obstacle, Absent):
-                detail = f"Its condition calls {name}, but {obstacle.cause}."
+            found = define(self._upstream.reader_for(patch), name)
+            if isinstance(found.obstacle, Absent):
+                detail = f"Its condition calls {name}, but {found.obstacle.cause}."
                 yield Finding(patch.id, "bad-call", detail, Weight.MISSING)
+            elif lack := undeclared_options(found, self._options):
+                yield Finding(patch.id, "bad-call", f"Its condition {name} {lack}", Weight.CHANGED)
 
     def _outgrown(self, patch: Patch, given_only: bool) -> Iterator[Finding]:
         locked = {**self._included_lock(patch).packages, **(self._lock or Lock()).packages}

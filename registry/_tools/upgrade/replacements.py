@@ -1,16 +1,17 @@
 """Whether a patch's own side is in order: the replacement exists and takes upstream's calls."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from inspect import Parameter, Signature
 
 from registry._model import Target
 from registry._modules import package_of
 from registry._signatures import without_receiver
 from registry._source.definition import Definition, define
-from registry._source.flow import Flow, blocks, last_name
+from registry._source.flow import Flow, last_name
 from registry._source.homes import Homes
 from registry._source.reader import Reader
+from registry._source.returns import results
 from registry._source.signatures import declared, refused_call, signature_of
 from registry._source.things import (
     Absent,
@@ -32,7 +33,12 @@ _HARMLESS = frozenset(
 
 
 def check_replacement(
-    reader: Reader, target: Target, upstream: Definition, *, partly_installed: bool
+    reader: Reader,
+    target: Target,
+    upstream: Definition,
+    options: Collection[str],
+    *,
+    partly_installed: bool,
 ) -> Assessment | None:
     """What is wrong or cannot be told. `partly_installed`: the patch needs an absent package."""
     name = target.reference
@@ -58,8 +64,25 @@ def check_replacement(
             return None
         return Assessment("missing", f"The replacement {name} is not a module.", Weight.MISSING)
     if target.action == "wrap":
-        return _check_wrapper(reader, name, found, upstream)
+        faults = filter(None, _wrapper_faults(name, found, upstream, options))
+        return max(faults, key=lambda fault: fault.weight, default=None)
     return _check_calls(reader, name, found, upstream)
+
+
+def undeclared_options(function: Definition, options: Collection[str]) -> str | None:
+    """The end of a sentence, if a wrapper or a condition's function needs more than `options`."""
+    needed = {
+        one.name
+        for signature in function.signatures
+        for one in signature.parameters.values()
+        if one.kind is one.KEYWORD_ONLY and one.default is one.empty and one.name not in options
+    }
+    if not needed:
+        return None
+    return (
+        f"needs the option {' and '.join(map(repr, sorted(needed)))}, which neither the manifest "
+        "nor a profile declares. Add it under 'options:', or give the parameter a default."
+    )
 
 
 def _check_calls(
@@ -80,7 +103,18 @@ def _check_calls(
     if found.kind == "classmethod" and upstream.kind != "classmethod":
         signatures = tuple(map(without_receiver, signatures))
     decorators = main.decorators if isinstance(main, Function) else ()
-    return _compare(f"The replacement {name}", signatures, decorators, upstream)
+    fault = _compare(f"The replacement {name}", signatures, decorators, upstream)
+    return fault or _renamed_keywords(name, signatures[0], upstream.signatures[0])
+
+
+def _renamed_keywords(name: str, ours: Signature, theirs: Signature) -> Assessment | None:
+    match [
+        str(p) for one in (ours, theirs) for p in one.parameters.values() if p.kind is p.VAR_KEYWORD
+    ]:
+        case [new, old] if new != old:
+            detail = f"{name} has {new} for upstream's {old}; a caller may look for that name."
+            return Assessment("ok", detail)
+    return None
 
 
 def _inherited_constructor(reader: Reader, cls: Class) -> tuple[Signature, ...]:
@@ -94,38 +128,49 @@ def _inherited_constructor(reader: Reader, cls: Class) -> tuple[Signature, ...]:
     return ()
 
 
-def _check_wrapper(
-    reader: Reader, name: str, found: Definition, upstream: Definition
-) -> Assessment | None:
-    if not found.signatures:
-        if found.kind == "class":
-            return _unknown(name, Unknown("source does not show its parameters"))
-        return _unfit(f"The wrapper {name} is a {found.kind}, which cannot be called.")
+def _wrapper_faults(
+    name: str, found: Definition, upstream: Definition, options: Collection[str]
+) -> Iterator[Assessment | None]:
+    if not found.signatures and found.kind == "class":
+        yield _unknown(name, Unknown("source does not show its parameters"))
+    elif not found.signatures:
+        yield _unfit(f"The wrapper {name} is a {found.kind}, which cannot be called.")
     for signature in found.signatures:
         parameters = signature.parameters.values()
-        options = {one.name: None for one in parameters if one.kind is Parameter.KEYWORD_ONLY}
+        keywords = {one.name: None for one in parameters if one.kind is Parameter.KEYWORD_ONLY}
         try:
-            signature.bind(*[None] * (2 if found.kind == "classmethod" else 1), **options)
+            signature.bind(*[None] * (2 if found.kind == "classmethod" else 1), **keywords)
         except TypeError as error:
-            return _unfit(
+            yield _unfit(
                 f"The wrapper {name}{signature} must take the original and then only keyword-only "
                 f"options: {error}."
             )
-    for factory in found.known:
-        for inner in _returned(factory.node) if isinstance(factory, Function) else ():
+    if lack := undeclared_options(found, options):
+        # Milder than a misfit: the program that applies the patch may pass the option.
+        yield Assessment("signature", f"The wrapper {name} {lack}", Weight.CHANGED)
+    for factory in (one for one in found.known if isinstance(one, Function)):
+        if upstream.kind != "absent":  # with no original, None may be what is to be bound
+            yield _returns_nothing(name, factory)
+        for inner in _returned(factory.node):
             decorators = tuple(getattr(inner, "decorator_list", ()))
             signatures = tuple(filter(None, [declared(inner)]))
-            subject = f"The function that {name} returns"
-            if assessment := _compare(subject, signatures, decorators, upstream):
-                return assessment
-    return None
+            yield _compare(f"The function that {name} returns", signatures, decorators, upstream)
+
+
+def _returns_nothing(name: str, factory: Function) -> Assessment | None:
+    empty = [result is None for result in results(factory.node)]
+    if not any(empty):
+        return None
+    advice = "It must return what is to be bound."
+    if all(empty):
+        return _unfit(f"The wrapper {name} returns nothing. {advice}", factory.decorators)
+    return Assessment("unknown", f"The wrapper {name} may return nothing. {advice}", Weight.UNKNOWN)
 
 
 def _returned(factory: FunctionNode) -> Iterator[FunctionNode]:
     """The functions that a factory defines and returns, as far as its source shows."""
     body = [] if isinstance(factory, ast.Lambda) else factory.body
-    results = [factory.body] if isinstance(factory, ast.Lambda) else list(_results(body))
-    for result in results:
+    for result in results(factory):
         match result:
             case ast.Call(ast.Call(wraps), [inner]) if last_name(wraps) == "wraps":
                 result = inner
@@ -137,14 +182,6 @@ def _returned(factory: FunctionNode) -> Iterator[FunctionNode]:
             for assignment in Flow(body).reaching(result.id, result):
                 if assignment and isinstance(assignment.statement, FunctionNode):
                     yield assignment.statement
-
-
-def _results(block: list[ast.stmt]) -> Iterator[ast.expr]:
-    for statement in block:
-        if isinstance(statement, ast.Return) and statement.value:
-            yield statement.value
-        for inner in blocks(statement):
-            yield from _results(inner)
 
 
 def _compare(
@@ -167,16 +204,16 @@ def _compare(
             f"{subject} cannot take a call that upstream accepts: {refusals[0]}. "
             f"It takes {signatures[0]}, and upstream takes {theirs}."
         )
-        for decorator in decorators:
-            callee = decorator.func if isinstance(decorator, ast.Call) else decorator
-            if last_name(callee) not in _HARMLESS:
-                doubt = f"Its decorator {ast.unparse(callee)} may make up for that."
-                return Assessment("unknown", f"{detail} {doubt}", Weight.CHANGED)
-        return _unfit(detail)
+        return _unfit(detail, decorators)
     return None
 
 
-def _unfit(detail: str) -> Assessment:
+def _unfit(detail: str, decorators: tuple[ast.expr, ...] = ()) -> Assessment:
+    for decorator in decorators:
+        callee = decorator.func if isinstance(decorator, ast.Call) else decorator
+        if last_name(callee) not in _HARMLESS:
+            doubt = f"Its decorator {ast.unparse(callee)} may make up for that."
+            return Assessment("unknown", f"{detail} {doubt}", Weight.CHANGED)
     return Assessment("signature", detail, Weight.MISSING)
 
 
