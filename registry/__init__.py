@@ -1,4 +1,7 @@
-"""Declarative, validated and reversible monkey patches."""
+"""Declarative, validated and reversible monkey patches.
+
+PYTEST_DONT_REWRITE: under `run`, this plugin's package is imported before pytest could rewrite it.
+"""
 
 # Everything is loaded on first use, so that a launcher pays nothing for `import registry`.
 TYPE_CHECKING = False

@@ -1,6 +1,7 @@
 """An error class for each thing that a caller can act on."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import count
 
 
 class PatchError(RuntimeError):
@@ -45,6 +46,12 @@ def suggest(name: str, known: Iterable[object]) -> str:
 
     near = difflib.get_close_matches(name, {word for word in known if isinstance(word, str)})
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def suggester(limit: int = 20) -> Callable[[str, Iterable[object]], str]:
+    """A `suggest` for a list of problems. It falls silent, as each search reads all names."""
+    asked = count()
+    return lambda name, known: suggest(name, known) if next(asked) < limit else ""
 
 
 def describe(error: BaseException) -> str:

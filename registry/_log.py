@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+import zlib
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ from registry._modules import package_of
 
 if TYPE_CHECKING:
     from logging import Logger
+
+said: set[str] = set()  # checksums of what `warn_once` has said, here or in a process above
 
 
 def logger() -> "Logger":
@@ -29,6 +32,14 @@ def warn(message: str) -> None:
     if is_logging():
         logger().warning("%s", message)
     warnings.warn(message, PatchWarning, stacklevel=_caller()[1])
+
+
+def warn_once(message: str) -> None:
+    """Warn of something that holds for a whole job: on its first rank, and once."""
+    checksum = f"{zlib.crc32(message.encode(errors='replace')):x}"
+    if checksum not in said and is_first_rank():
+        said.add(checksum)
+        warn(message)
 
 
 def is_first_rank() -> bool:

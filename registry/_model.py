@@ -51,6 +51,7 @@ class Patch(NamedTuple):
     after: tuple[str, ...] = ()
     when: When | None = None
     env: Mapping[str, str] = {}
+    tested_up_to: Mapping[str, str] = {}  # its manifest's, by package
     file: str | None = None  # real path of the manifest that declares it; None if registered
     where: str = ""  # file:line
 

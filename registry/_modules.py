@@ -22,6 +22,16 @@ class StubModule(ModuleType):
         self.__path__ = []
         self.__package__ = name
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(stub_lacks(self.__name__, name))
+
+
+def stub_lacks(stub: str, name: str) -> str:
+    return (
+        f"{stub} has no {name!r}: it is a stub, which a patch with `create` put in the place of a "
+        "package that is not installed. See registry.status()."
+    )
+
 
 def is_module(value: object) -> bool:
     """`isinstance` would ask for `__class__`, which wakes lazy objects."""
@@ -46,10 +56,14 @@ def inherited(classes: Sequence[type], name: str) -> Any:
     return ABSENT
 
 
+def spec_in_use(name: str | None) -> Any:
+    """The spec of an imported module, or None."""
+    return namespace(sys.modules.get(name or "")).get("__spec__")
+
+
 def is_loading(name: str) -> bool:
     """Whether some thread is still running the body of this module."""
-    spec = namespace(sys.modules.get(name)).get("__spec__")
-    return getattr(spec, "_initializing", False) and name not in finishing
+    return getattr(spec_in_use(name), "_initializing", False) and name not in finishing
 
 
 def is_imported_elsewhere(name: str) -> bool:
@@ -86,18 +100,24 @@ def find_spec(
     return None
 
 
+def spec_of(name: str) -> ModuleSpec | None:
+    """The spec of a dotted name, without importing the packages on its way."""
+    top, *rest = name.split(".")
+    spec = find_spec(top)
+    for part in rest:
+        folders = spec and spec.submodule_search_locations
+        spec = PathFinder.find_spec(part, list(folders)) if folders else None
+    return spec
+
+
 def is_importable(name: str) -> bool:
     """Whether a real module of this dotted name is imported or could be. Stubs do not count."""
-    top, *rest = name.split(".")
     module = sys.modules.get(name)
     if module is not None and not isinstance(module, StubModule):
         spec = namespace(module).get("__spec__")
         if spec is not None and spec.name == name and spec.origin:
             return True
-    spec = find_spec(top)
-    for part in rest:
-        folders = spec and spec.submodule_search_locations
-        spec = PathFinder.find_spec(part, list(folders)) if folders else None
+    spec = spec_of(name)
     if spec is None or spec.submodule_search_locations is None or spec.origin:
         return spec is not None
     from glob import escape, iglob

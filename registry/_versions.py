@@ -60,6 +60,14 @@ def satisfies(version: str, specifier: str) -> bool:
     return True
 
 
+def is_past(version: str, release: str) -> bool:
+    """Whether a version is later than a release and all of its kind: 1.16.2 is not past 1.16."""
+    numbers = [int(part) for part in release.split(".")]
+    return [*map(int, re.findall(r"\d+", re.sub(r"[^\d.].*", "", version)))][
+        : len(numbers)
+    ] > numbers
+
+
 def overrides() -> dict[str, str]:
     """The versions that PATCH_REGISTRY_VERSIONS gives, by canonical name."""
     given = {}

@@ -1,8 +1,10 @@
 """The package as users get it: in a new environment, outside the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 import zipfile
 from pathlib import Path
@@ -70,3 +72,34 @@ def test_bundled_profile_applies_after_an_install_that_brings_no_torch(project, 
     assert result.stdout == "2 pending\nTrue\n", result.stderr
     result = project.run(project.root / "env/bin/patch-registry", "plan", "-p", "npu-fsdp2")
     assert "fsdp2-fp32-cast" in result.stdout
+
+
+def test_launch_from_the_clone_with_its_manifest_edited(project, source, wheel):
+    venv.create(project.root / "env")
+    python, command = (project.root / "env/bin" / name for name in ("python", "patch-registry"))
+    call(sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-deps", wheel)
+    # The dependencies are this environment's, which saves installing them again.
+    folder = next(project.root.glob("env/lib/*/site-packages"))
+    (folder / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    clone = shutil.copytree(source, project.root / "clone")
+    text = (clone / "patches.yaml").read_text()
+    assert text.count("\npatches:\n") == 1
+    (clone / "patches.yaml").write_text(
+        text.replace("\npatches:\n", "\npatches:\n  mine: {enabled: false, env: {MINE: edited}}\n")
+    )
+    (project.root / "own").mkdir()
+    shutil.copy(clone / "patches.yaml", project.root / "own")
+    job = project.write(
+        "elsewhere/job.py",
+        "import os, registry as r; print(os.environ['MINE'], r.status()['fsdp2-fp32-cast'].state)",
+    )
+    for folder in (clone, project.root / "own"):
+        result = subprocess.run(
+            [command, "run", "-p", "npu-fsdp2", "--enable", "mine", "--", python, job],
+            cwd=folder,
+            env=os.environ | {"PATCH_REGISTRY_DEVICE": "npu"},
+            capture_output=True,
+            text=True,
+            timeout=100,
+        )
+        assert (result.stdout, result.stderr) == ("edited pending\n", "")

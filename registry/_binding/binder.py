@@ -15,7 +15,14 @@ from registry._binding.locate import Locator
 from registry._binding.records import Activation, Binding, Records
 from registry._errors import TargetError
 from registry._log import warn
-from registry._modules import find_spec, is_imported_elsewhere, is_loading, namespace, package_of
+from registry._modules import (
+    find_spec,
+    is_imported_elsewhere,
+    is_loading,
+    namespace,
+    package_of,
+    spec_in_use,
+)
 
 # A change takes one attempt for each level of nesting in its paths, and one more.
 MAX_ATTEMPTS = 200
@@ -92,7 +99,7 @@ class Binder:
         deadline = time.monotonic() + 1
         while _is_being_found(name) and time.monotonic() < deadline:
             time.sleep(0.001)
-        if is_loading(name) and (spec := namespace(sys.modules.get(name)).get("__spec__")):
+        if is_loading(name) and (spec := spec_in_use(name)):
             self.hook.when_done(spec)
         if sys.modules.get(name) is not None and not is_loading(name):
             self.executed(name, fresh=False)
@@ -101,7 +108,9 @@ class Binder:
 
     def watches(self, name: str) -> bool:
         records = self.records
-        if name in records.watchers or (records.providers and self._replaced_parent(name)):
+        if name in records.watchers or name in pytorch.backends:
+            return True
+        if records.providers and self._replaced_parent(name):
             return True
         # Any import in these packages may be the one after which a replacement can be had.
         return bool(records.blocked) and any(
@@ -132,7 +141,13 @@ class Binder:
             importlib.import_module(name)
 
     def starting(self, name: str) -> None:
+        if name in pytorch.backends:  # it is to find torch's own functions, and we go on top
+            self.change(lambda c: c.revisit(b for b in self.records.bindings() if b.is_in_torch))
         if self.records.blocked:
+            self._react("")
+
+    def failed(self, name: str) -> None:
+        if name in pytorch.backends and "torch" in sys.modules:
             self._react("")
 
     def executed(self, name: str, *, fresh: bool) -> None:

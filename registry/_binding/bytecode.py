@@ -1,12 +1,16 @@
-"""Where a module got its globals from, read off the statements that bound them."""
+"""What a module imports and where it got its globals from, read off its statements."""
 
 import dis
+import os
 import sys
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
 from importlib.util import resolve_name
 from types import CodeType, FrameType
 from typing import Any
 
-from registry._modules import is_module, namespace
+from registry._modules import is_module, namespace, package_of, spec_of
 
 
 def origins(names: dict[str, Any]) -> dict[str, list[tuple[Any, str]]]:
@@ -31,6 +35,39 @@ def origins(names: dict[str, Any]) -> dict[str, list[tuple[Any, str]]]:
             origin = previous, step.argval
             value = namespace(previous).get(step.argval)
     return found
+
+
+def wanted_names(modules: Sequence[str], packages: Container[str]) -> Iterator[tuple[str, str]]:
+    """The names that importing these modules, and their neighbours, would take from `packages`."""
+    todo, folders = list(modules), set()
+    for name in todo:
+        spec = None if name in sys.modules else spec_of(name)
+        if not (spec and spec.origin):
+            continue
+        folder = os.path.dirname(spec.origin)
+        if package_of(name) == package_of(modules[0]):
+            folders.add(folder)
+        for module, taken in _imports(spec) if folder in folders else ():
+            if module in packages:
+                yield from ((module, one) for one in taken if one != "*")
+            else:
+                todo += {module, *(f"{module}.{one}" for one in taken)}.difference(todo)
+
+
+def _imports(spec: ModuleSpec) -> Iterator[tuple[str, Sequence[str]]]:
+    """Each module that a module imports as it runs, with the names that it takes from there."""
+    with suppress(Exception):  # no code, or a fault in it: the import itself will say
+        code = spec.loader.get_code(spec.name)  # type: ignore[union-attr]
+        steps = [
+            s for s in dis.get_instructions(code) if s.opname not in ("EXTENDED_ARG", "TO_BOOL")
+        ]
+        resume = 0
+        for index, step in enumerate(steps):
+            if step.argval == "TYPE_CHECKING" and "IF_FALSE" in steps[index + 1].opname:
+                resume = steps[index + 1].argval
+            elif step.opname == "IMPORT_NAME" and step.offset >= resume:
+                level, taken = steps[index - 2].argval, steps[index - 1].argval
+                yield resolve_name("." * level + step.argval, spec.parent), taken or ()
 
 
 def _module(name: str, importer: dict[str, Any]) -> Any:

@@ -11,9 +11,10 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from registry._binding import pytorch
 from registry._binding.aliases import subclasses
-from registry._binding.journal import Journal, Place
-from registry._binding.layers import Composer
+from registry._binding.journal import Attribute, Journal, Place
+from registry._binding.layers import Composer, Recipe
 from registry._binding.locate import (
     Found,
     Location,
@@ -24,14 +25,22 @@ from registry._binding.locate import (
     explain_absence,
 )
 from registry._binding.records import Activation, Binding, Layers, Records, Slot, top
-from registry._binding.sources import homes
+from registry._binding.sources import Blocker, homes
 from registry._binding.writer import Writer
 from registry._errors import TargetError
-from registry._model import same
-from registry._modules import ABSENT, inherited, is_loading, is_module, package_of, prefixes
+from registry._modules import (
+    ABSENT,
+    inherited,
+    is_loading,
+    is_module,
+    namespace,
+    package_of,
+    prefixes,
+)
 from registry._plan.options import Options
 
 _LEAVES = (FunctionType, staticmethod, classmethod, property, str, int)  # no path leads through one
+MAX_GENERATIONS = 4  # of a module that is imported again and again
 
 
 class Change:
@@ -59,6 +68,7 @@ class Change:
         self._wanted = wanted
         self._todo: dict[Binding, None] = {}  # to locate
         self._seen: list[Binding] = []
+        self._added: set[Activation] = set()
         self._moving: set[Binding] = set()  # those that leave their old object, if they move
         self._dirty: dict[Slot, None] = {}  # to compose
         self._unbuilt: set[Slot] = set()  # those whose composing has to wait for the needs
@@ -68,6 +78,7 @@ class Change:
     def add(self, activation: Activation, bindings: list[Binding] | None = None) -> None:
         """Put a patch in effect, or give further bindings to one that is."""
         if bindings is None:
+            self._added.add(activation)
             self.journal.set(activation, live=True)
             self.journal.put(self._records.activations, activation, None)
         elif activation.live:
@@ -154,6 +165,8 @@ class Change:
         self._composer.current = binding
         if binding.blocker and binding.blocker.is_cleared():
             binding.blocker = None
+        if binding.is_in_torch and not binding.blocker and (name := pytorch.unfinished_import()):
+            binding.blocker = Blocker(name)
         self._note_blocker(binding)
         if isinstance(location, Found) and self._may_bind(binding, location):
             self._attach(binding, location)
@@ -186,6 +199,10 @@ class Change:
     def _miss(self, binding: Binding, absence: str) -> None:
         if not binding.target.optional:
             raise binding.error(TargetError, absence)
+        bound = [other.target.path for other in binding.activation.bindings if other.is_bound()]
+        if bound and binding.activation not in self._added:
+            text = f"{absence} So the whole patch is taken back, from {', '.join(bound)} too."
+            self.writer.warnings.append(binding.say(text))
         self.remove(binding.activation)
         self.journal.set(binding.activation, skipped=absence)
 
@@ -207,15 +224,30 @@ class Change:
         self.journal.set(slot, spellings={**slot.spellings, binding: place})
         self.journal.put(self._records.by_place, place.key, slot)
         older = [other for other in binding.slots if other is not slot]
+        if len(older) >= MAX_GENERATIONS:
+            recent = older[1 - MAX_GENERATIONS :]
+            older = [s for s in older if s in recent or not self._forget(binding, s)]
         self.journal.set(binding, slots=(*older, slot), route=found.route, module=found.module)
         provenance.note(slot)
         self._dirty[slot] = None
+
+    def _forget(self, binding: Binding, slot: Slot) -> bool:
+        """Let go of an old generation, so that it can be freed. Not if a module still shows it."""
+        if any(_is_current(claim.place) for claim in slot.claims.values()):
+            return False
+        self.journal.set(slot, spellings={b: p for b, p in slot.spellings.items() if b != binding})
+        for key in () if slot.spellings else (slot.place.key, *slot.claims):
+            if self._records.by_place.get(key) is slot:
+                self.journal.put(self._records.by_place, key, ABSENT)
+        return True
 
     def _slot_at(self, place: Place, value: Any) -> Slot | None:
         """The slot that has this place. If someone overwrote it, theirs is now the original."""
         slot = self._records.by_place.get(place.key)
         claim = slot and slot.claims.get(place.key)
-        if not slot or not claim or same(place.read(), claim.after):
+        if slot and not slot.claims and not slot.inherits and place.key == slot.place.key:
+            self.journal.set(slot, base=value)  # nothing is bound yet, and it may have changed
+        if not slot or not claim or self.writer.holder_of(claim):
             return slot
         self.journal.set(slot, claims={k: c for k, c in slot.claims.items() if c is not claim})
         if all(spelled.key != place.key for spelled in slot.spellings.values()):
@@ -250,6 +282,7 @@ class Change:
             self.journal.set(slot, base=inherited(place.classes[1:], place.name))
             members = self._members(place.classes[1:], place)
             above = next((member for member in members if member in self._unbuilt), None)
+            recipes = _without_inherited(recipes, slot.base, members)
         layers = None if above else self._composer.compose(slot, slot.base, recipes, False)
         changes = layers is None or top(layers) is not slot.value
         if changes and not isinstance(slot.base, _LEAVES):
@@ -289,3 +322,22 @@ class Change:
                 self._todo[binding] = None
         while self.writer.redirected:
             self._dirty.update(dict.fromkeys(self.writer.redirected.pop().slots))
+
+
+def _is_current(place: Place) -> bool:
+    """Whether this is a global of a module that is in sys.modules."""
+    names = namespace(place.owner) if isinstance(place, Attribute) else place.owner
+    return type(names) is dict and namespace(sys.modules.get(names.get("__name__", ""))) is names
+
+
+def _without_inherited(recipes: list[Recipe], base: Any, members: list[Slot]) -> list[Recipe]:
+    """Leave out the wrappers that an inherited member has already, or they would run twice."""
+    for member in (member for member in members if member.layers):
+        if member.value is not base:
+            break
+        base = member.base
+        for layer in (layer for b, layer in member.layers.items() if b.target.action == "wrap"):
+            recipes = [
+                r for r in recipes if r[1] is not layer.source or not r[2].agree(layer.arguments)
+            ]
+    return recipes

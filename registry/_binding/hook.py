@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, Literal, Protocol, TypeVar
 
-from registry._modules import find_spec, finishing, namespace
+from registry._modules import StubModule, find_spec, finishing, namespace, stub_lacks
 
 T = TypeVar("T")
 
@@ -27,6 +27,9 @@ class Listener(Protocol):
     def starting(self, name: str) -> None:
         """The body of a watched module is about to run."""
 
+    def failed(self, name: str) -> None:
+        """The body has raised."""
+
     def executed(self, name: str, *, fresh: bool) -> None:
         """The body has run, and whoever imports it has not got it yet."""
 
@@ -41,6 +44,7 @@ class ImportHook:
         self._searching: set[tuple[int, str]] = set()
         self._running: set[str] = set()  # modules whose end we will hear of through their loader
         self._own_list: list[Any] = []  # the interpreter's, while ours stands in for it
+        self._copied: list[Any] = []  # what that list held when ours was made from it
         self.lock = RLock()
 
     def during(self, beside: Mapping[str, str], work: Callable[[], T]) -> T:
@@ -69,14 +73,25 @@ class ImportHook:
         """Swap lists: a finder taken out of one makes an import in another thread skip the next."""
         with self.lock:
             current = sys.meta_path
-            others = [finder for finder in current if finder is not self]
-            if self.holders and current[:1] != [self]:
-                if len(others) == len(current):
-                    self._own_list = current
-                sys.meta_path = [self, *others]
-            elif not self.holders and len(others) < len(current):
+            if self not in current:
+                self._own_list, self._copied = current, current[:]
+            others = self._others(current)
+            if self.holders and current != [self, *others]:
+                if current == [self, *others[: len(current) - 1]]:
+                    current[:] = [self, *others]  # only appended: the import in progress sees it
+                else:
+                    sys.meta_path = [self, *others]
+            elif not self.holders and self in current:
                 self._own_list[:] = others
                 sys.meta_path = self._own_list
+            self._copied = self._own_list[:]
+
+    def _others(self, current: list[Any]) -> list[Any]:
+        """The other finders, with what was changed through a saved reference to sys.meta_path."""
+        own, copied = self._own_list, self._copied
+        kept = [f for f in current if f is not self and (f in own or f not in copied)]
+        added = [f for f in own if f not in copied and f not in kept]
+        return [*added, *kept] if added and own[0] is added[0] else [*kept, *added]
 
     def find_beside(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         """A module that a manifest names and has beside it."""
@@ -90,12 +105,15 @@ class ImportHook:
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if sys.meta_path[0] is not self and self.lock.acquire(blocking=False):
+        is_stale = sys.meta_path[0] is not self or self._own_list != self._copied
+        if is_stale and self.lock.acquire(blocking=False):
             try:  # a finder that went in front would import modules behind our back
                 self._position()
             finally:
                 self.lock.release()
         watched = self._listener.watches(name)
+        if path == [] and not watched:
+            _refuse_inside_stub(name)
         has_siblings = path is None and any(list(self.holders.values()))
         if not (watched or has_siblings) or (search := (get_ident(), name)) in self._searching:
             return None
@@ -135,12 +153,15 @@ class ImportHook:
                 self._running.add(spec.name)
                 self._listener.starting(spec.name)
                 real.exec_module(module)
+            except Exception:
+                self._while_finishing(spec.name, self._listener.failed)
+                raise
             finally:
                 self._running.discard(spec.name)
             self._finish(spec.name, fresh=fresh)
 
         # A copy keeps the loader's class for whoever inspects the spec without importing.
-        stand_in: Any = copy(real) if isinstance(real, SourceFileLoader) else _Delegate(real)
+        stand_in: Any = copy(real) if issubclass(type(real), SourceFileLoader) else _Delegate(real)
         stand_in.exec_module = exec_module
         spec.loader = stand_in
 
@@ -174,14 +195,30 @@ class ImportHook:
         siblings = namespace(sys.modules.get(parent))
         links = bool(parent) and child not in siblings
         try:
-            finishing.add(name)
             if links:
                 siblings[child] = module
-            self._listener.executed(name, fresh=fresh)
+            self._while_finishing(name, partial(self._listener.executed, fresh=fresh))
         finally:
-            finishing.discard(name)
             if links and siblings.get(child) is module:
                 del siblings[child]
+
+    def _while_finishing(self, name: str, tell: Callable[[str], None]) -> None:
+        try:
+            finishing.add(name)
+            tell(name)
+        finally:
+            finishing.discard(name)
+
+
+def _refuse_inside_stub(name: str) -> None:
+    """Tell an import statement why a submodule is missing. `find_spec` is to return None."""
+    parent, _, child = name.rpartition(".")
+    asker = sys._getframe(2).f_back
+    is_import = asker and asker.f_code.co_name == "_find_and_load_unlocked"
+    if is_import and isinstance(sys.modules.get(parent), StubModule):
+        raise ModuleNotFoundError(
+            f"No module named {name!r}. {stub_lacks(parent, child)}", name=name
+        )
 
 
 class _Delegate:

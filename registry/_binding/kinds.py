@@ -1,6 +1,6 @@
 """Keeping the kind of a class member: static, class method, property."""
 
-from functools import cached_property, partial, wraps
+from functools import cached_property, partial, partialmethod, singledispatchmethod, wraps
 from types import ClassMethodDescriptorType, GetSetDescriptorType, MethodType
 from typing import Any
 
@@ -10,7 +10,7 @@ _DESCRIPTORS = (staticmethod, classmethod, property, cached_property)
 
 
 def unwrap(raw: Any) -> Any:
-    """The plain function inside a descriptor: what a wrapper is given."""
+    """The plain function inside a descriptor."""
     kind = type(raw)
     if issubclass(kind, staticmethod | classmethod):
         return raw.__func__
@@ -21,6 +21,22 @@ def unwrap(raw: Any) -> Any:
     if kind is GetSetDescriptorType:  # a property written in C
         return raw.__get__
     return raw
+
+
+def as_function(raw: Any) -> Any:
+    """What a wrapper is given. Some descriptors have no function inside that does all they do."""
+    if type(raw) not in (partialmethod, singledispatchmethod) or not callable(raw.func):
+        return unwrap(raw)
+
+    def method(self: object, /, *args: Any, **kwargs: Any) -> Any:
+        return raw.__get__(self, type(self))(*args, **kwargs)
+
+    return method
+
+
+def is_other_descriptor(value: Any) -> bool:
+    """Whether this is a descriptor that cannot be called, so that a function cannot stand in."""
+    return hasattr(type(value), "__get__") and not callable(value)
 
 
 def keep_kind(new: Any, raw: Any, place: Place) -> Any:

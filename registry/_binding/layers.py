@@ -1,15 +1,16 @@
 """Composing the layers of a slot: one replacement, and the wrappers on top of it."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
-from registry._binding import sources
-from registry._binding.kinds import keep_kind, unwrap
+from registry._binding import pytorch, sources
+from registry._binding.kinds import as_function, is_other_descriptor, keep_kind, unwrap
 from registry._binding.records import Binding, Layer, Layers, Slot, top
 from registry._errors import PatchError, ReplacementError, TargetError, describe_cause
 from registry._model import same
-from registry._modules import ABSENT, StubModule
+from registry._modules import ABSENT, StubModule, spec_in_use
 from registry._plan.conflicts import conflict
 from registry._plan.options import Options
 
@@ -102,10 +103,17 @@ class Composer:
         if target.signature and base is not ABSENT:
             self._check_signature(binding, target.signature, unwrap(base))
         if target.action == "wrap":
-            original = None if below is ABSENT else unwrap(below)
+            original = None if below is ABSENT else as_function(below)
             result, arguments = options.call(source, original)
             if result is None and original is not None:
                 raise LookupError("it returned None. A wrapper returns what is to be bound.")
+            if (
+                slot.place.classes
+                and is_other_descriptor(original)
+                and type(result) is FunctionType
+            ):
+                kind = type(original).__name__
+                raise LookupError(f"it returned a function for a {kind}. Return a {kind} too.")
         elif target.action == "stub":
             result = _stubs.setdefault(target.path, StubModule(target.path))
         elif target.action == "value":
@@ -115,6 +123,8 @@ class Composer:
         if self._observer:
             result = self._observer(binding, result, unwrap(base))
         if target.action in ("replace", "wrap"):
+            if not target.pinned:  # as MindSpeed binds them
+                result = pytorch.adapt(result, unwrap(base), slot.place, target.action == "wrap")
             result = keep_kind(result, below, slot.place)
         self._built.setdefault(binding, []).append(Layer(below, source, arguments, result))
 
@@ -135,6 +145,7 @@ def _load(binding: Binding) -> None:
             binding.source, binding.home = sources.load_module(reference), reference
         else:
             binding.source, binding.home = sources.load(reference)
+            binding.home_spec = spec_in_use(binding.home)
 
 
 def _contest(earlier: Recipe | None, later: Recipe) -> Recipe:

@@ -75,7 +75,8 @@ class Locator:
         location = self.path(binding.names, binding.key)
         if isinstance(location, Missing) and (not location.spelling or is_module(location.owner)):
             name = f"{location.spelling}.{location.name}".lstrip(".")
-            if any(other.target.path == name for other in self._records.providers):
+            may_come = binding.activation.patient and not location.spelling and binding.can_wait()
+            if may_come or any(other.target.path == name for other in self._records.providers):
                 return Waiting(name)
         return location
 
@@ -91,7 +92,8 @@ class Locator:
         parent, _, child = name.rpartition(".")
         creates = is_stub or binding.target.create
         if not parent:
-            return Waiting(name) if creates or self._can_import(name) else Missing("", None, name)
+            waits = creates or binding.activation.patient or self._can_import(name)
+            return Waiting(name) if waits else Missing("", None, name)
         outer = self.target(binding)
         if not isinstance(outer, Found):
             return outer
@@ -130,6 +132,10 @@ class Locator:
             value = namespace(owner).get(name, ABSENT)
             if index == 0 or is_module(owner):
                 module = namespace(owner).get("__name__", module) if index else module
+                unfinished = value is ABSENT and is_loading(module)
+                if value is ABSENT and not unfinished:
+                    # Another thread may have ended that import since the name was read.
+                    value = namespace(owner).get(name, ABSENT)
                 route = ()
                 if following and not is_module(value) and not _shows(value, following):
                     child = f"{module}.{name}"
@@ -137,7 +143,7 @@ class Locator:
                         value = sys.modules[child]
                     elif self._can_import(child):
                         return Waiting(child)
-                if value is ABSENT and is_loading(module):
+                if value is ABSENT and unfinished:
                     return Waiting(module)
             else:
                 route += (id(owner),)

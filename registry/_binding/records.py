@@ -11,8 +11,9 @@ from registry._binding.journal import Key, Place
 from registry._binding.sources import Blocker
 from registry._errors import PatchError
 from registry._model import Patch, Target, split_path
-from registry._modules import ABSENT, direct_subclasses, prefixes
+from registry._modules import ABSENT, direct_subclasses, prefixes, spec_in_use
 from registry._plan.options import Options
+from registry._plan.request import Request
 
 # By target, the other names under which it was imported while patched. A revert takes the patch
 # from them, so the next apply has to give it back, even where `aliases` does not list them.
@@ -22,10 +23,11 @@ copied_as: dict[str, set[str]] = {}
 class Activation:
     """A patch in effect."""
 
-    def __init__(self, patch: Patch, options: Options, strict: bool) -> None:
+    def __init__(self, patch: Patch, options: Options, request: Request) -> None:
         self.patch = patch
         self.options = options
-        self.strict = strict
+        self.strict = request.strict
+        self.patient = request.patient
         self.rank = 0  # its place in the order of all patches
         self.live = False
         self.skipped: str | None = None  # why, once an optional target proved to be missing
@@ -47,6 +49,9 @@ class Binding:
         self.index = index
         self.names, self.key = split_path(target.path)
         self.is_module = target.action in ("module", "stub")
+        # A function of torch's, which a device backend may rebind. Constants and shims bind early.
+        self.is_in_torch = self.names[0] == "torch" and target.action in ("replace", "wrap")
+        self.is_in_torch &= not (target.create or target.pinned)
         self.module = ""  # the one that it waits for, or in which it is bound
         self.route: tuple[int, ...] = ()  # ids of the classes and tables on its path
         # Its slot is the last. The others are objects from before a reload, which are still in use.
@@ -54,6 +59,7 @@ class Binding:
         # Not journalled:
         self.source = ABSENT if target.reference else target.source
         self.home: str | None = None  # the module in which the source was found
+        self.home_spec: object = None  # that module's spec, which a reload replaces
         self.blocker: Blocker | None = None
 
     def order(self) -> tuple[int, int]:
@@ -65,6 +71,18 @@ class Binding:
         if not isinstance(listed, tuple):
             return ()
         return self.names[-1], *listed, *copied_as.get(self.target.path, ())
+
+    def is_bound(self) -> bool:
+        return any(self in slot.layers for slot in self.slots)
+
+    def can_wait(self) -> bool:
+        """An optional target must be found missing before its patch binds in other packages."""
+        packages = {other.names[0] for other in self.activation.bindings}
+        return not self.target.optional or len(packages) == 1
+
+    def forget_reloaded_source(self) -> None:
+        if self.home_spec and self.home_spec is not spec_in_use(self.home):
+            self.source, self.home_spec = ABSENT, None
 
     def say(self, text: str) -> str:
         return f"{self.activation.patch.label(self.target)}: {text}"

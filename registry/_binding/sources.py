@@ -1,6 +1,7 @@
 """Importing a replacement, or telling which unfinished import is in its way."""
 
 import sys
+from _thread import get_ident
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -37,8 +38,12 @@ class TooEarly(BaseException):
     """Raised with a Blocker. No Exception, so that a replacement's own `try` lets it through."""
 
 
-# The top-level packages of the replacements that are being imported early.
-_early: list[str] = []
+# The thread of each import of a replacement that is in progress.
+_early: dict[object, int] = {}
+
+
+# These probe a module on behalf of no one: for its path, its file, or because they walk them all.
+_MACHINERY = ("importlib", "_frozen_importlib", "inspect", "registry")
 
 
 class _Unfinished(ModuleType):
@@ -52,7 +57,10 @@ class _Unfinished(ModuleType):
         module = vars(self)["__name__"]
         asker = package_of(sys._getframe(1).f_globals.get("__name__", ""))
         is_probe = name == "__all__" or not name.startswith("__")
-        is_outside = asker in _early and asker != package_of(module)
+        is_outside = get_ident() in _early.values() and asker not in (
+            package_of(module),
+            *_MACHINERY,
+        )
         if is_probe and is_outside and is_loading(module) and f"{module}.{name}" not in sys.modules:
             raise TooEarly(Blocker(module, None if name == "__all__" else name))
         raise AttributeError(f"module {module!r} has no attribute {name!r}", name=name, obj=self)
@@ -68,13 +76,24 @@ def importing_for(reference: str, target: Sequence[str]) -> Iterator[None]:
         raise TooEarly(Blocker("torch"))
     loading = (sys.modules.get(name) for name in prefixes(target) if is_loading(name))
     guarded: list[Any] = [module for module in loading if type(module) is ModuleType]
+    if guarded and not is_imported:
+        from registry._binding.bytecode import wanted_names
+
+        unfinished = {vars(module)["__name__"] for module in guarded}
+        for module, name in wanted_names(names, unfinished):
+            if not (
+                name in vars(sys.modules[module])
+                or _is_submodule(sys.modules[module], f"{module}.{name}")
+            ):
+                raise TooEarly(Blocker(module, name))  # before its body has done anything
+    token = object()
     try:
-        _early.append(names[0])
+        _early[token] = get_ident()
         for module in guarded:
             module.__class__ = _Unfinished
         yield
     finally:
-        _early.remove(names[0])
+        _early.pop(token, None)
         for module in guarded:
             if type(module) is _Unfinished:
                 object.__setattr__(module, "__class__", ModuleType)

@@ -1,11 +1,12 @@
 """Writing a slot's new value to its spellings and aliases, or giving them their old ones back."""
 
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from registry._binding import aliases
+from registry._binding import aliases, mocks
 from registry._binding.journal import Attribute, Journal, Key, Place, is_plain, spelling
 from registry._binding.layers import Composer
 from registry._binding.records import Binding, Claim, Layers, Records, Slot, copied_as, top
@@ -33,6 +34,17 @@ class Writer:
     @cached_property
     def _recent(self) -> dict[str, Any]:
         return aliases.imported_since(self._fresh) if self._fresh else {}
+
+    @cached_property
+    def _saved(self) -> list[tuple[Key, Place]]:
+        return mocks.saved_places()
+
+    def holder_of(self, claim: Claim) -> Place | None:
+        """Where what we wrote is now: in its place, or with a mock that will put it back there."""
+        if same(claim.place.read(), claim.after):
+            return claim.place
+        saved = (place for key, place in self._saved if key == claim.place.key)
+        return next((place for place in saved if same(place.read(), claim.after)), None)
 
     def write_batch(self, batch: Mapping[Slot, Layers]) -> None:
         """Write slots that may have aliases, with one sweep for all of them."""
@@ -94,7 +106,7 @@ class Writer:
         """Bind the top layer in each place that the slot claims. With no layers, give them back."""
         journal, by_place, value = self._journal, self._records.by_place, top(layers)
         self._composer.current = binding = next(iter(layers or slot.layers or slot.spellings), None)
-        self.stale_code |= not self._is_new(slot)
+        may_be_compiled = slot.place.owner is not os.environ and not self._is_new(slot)
         spelled = {place.key: place for place in slot.spellings.values()}
         if layers and slot.place.owner is sys.modules:
             spelled.update(_parent_link(slot))
@@ -114,14 +126,16 @@ class Writer:
 
         keepers = _keepers(slot, layers) if layers and len(claims) > len(spelled) else ()
         kept: dict[Key, Claim] = {}
-        for key, (place, before, after) in claims.items():
+        for key, claim in claims.items():
+            place, before, after = claim
             stays = bool(layers) and (key in spelled or key[0] not in keepers)
-            now = place.read()
-            if same(now, after):
-                after = value if stays else before
-                if after is not now:
-                    self._store(binding, place, after)
-            elif not layers and binding and not same(now, before):
+            holder, wanted = self.holder_of(claim), value if stays else before
+            if holder is place or (holder and wanted is not ABSENT):
+                if wanted is not after:
+                    self._store(binding, holder, wanted)
+                    self.stale_code |= may_be_compiled
+                after = wanted
+            elif not layers and binding and not same(place.read(), before):
                 text = f"{spelling(place)} was overwritten by someone else. Their value stays."
                 self.warnings.append(binding.say(text))
             if stays:

@@ -225,7 +225,10 @@ class Document:
         # Dates, 1:30 and 007 are text to everyone but YAML 1.1.
         if not tag.endswith(("bool", "int", "float")) or re.search(r":|^[-+]?0([\d_]|[xb]_)", text):
             return text
-        return self._scalars.construct_object(yaml.ScalarNode(tag, text))
+        try:
+            return self._scalars.construct_object(yaml.ScalarNode(tag, text))
+        except ValueError:
+            raise self._fatal(node.line, "the number has too many digits. Quote it.") from None
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,15 +1,16 @@
 """One manifest out of a file and those that it includes."""
 
+import filecmp
 import os
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from registry._bundle import BUILTIN_MANIFEST, find_manifest
-from registry._errors import ManifestError, suggest
+from registry._errors import ManifestError, suggest, suggester
 from registry._manifest import schema
 from registry._manifest.document import Document
-from registry._manifest.lockfile import locked_signatures
+from registry._manifest.lockfile import lock_path, locked_signatures
 from registry._manifest.validate import plain, validate
 from registry._model import Manifest, Patch, Profile, Target, is_dotted
 
@@ -31,6 +32,12 @@ def load(manifest: str | os.PathLike[str] | None) -> Manifest:
     )
 
 
+def _has_bundled_lock(file: str) -> bool:
+    """That lock, or a clone's copy, is of one release, and its patches fit all in their ranges."""
+    lock = lock_path(file)
+    return os.path.isfile(lock) and filecmp.cmp(lock, lock_path(BUILTIN_MANIFEST), shallow=False)
+
+
 class _Merger:
     def __init__(self) -> None:
         self.options: dict[str, Any] = {}
@@ -42,6 +49,7 @@ class _Merger:
         self._complete = True  # false once an include is lost, whose names others may use
         self._references: list[tuple[Document, str, str, str, list[str]]] = []
         self._signatures: dict[str, str] = {}
+        self._suggest = suggester()
 
     def read(self, file: str, including: tuple[str, ...]) -> None:
         real = os.path.realpath(file)
@@ -51,7 +59,7 @@ class _Merger:
         self._complete &= not any(path[0] == "include" for path in broken)
         if real != BUILTIN_MANIFEST:
             self.folders += (os.path.dirname(real), os.path.realpath(os.path.dirname(file)))
-            # The bundled lock is of one release, and its patches fit every one in their ranges.
+        if not _has_bundled_lock(real):
             self._signatures = locked_signatures(real) | self._signatures
         outside = set(self.profiles)
         for index, included in enumerate(model.include):
@@ -59,6 +67,8 @@ class _Merger:
         self.options.update(model.options)
         for name, patch in model.patches.items():
             self._add_patch(document, real, name, patch, broken=("patches", name) in broken)
+            if model.tested_up_to and self.patches[name].file == real:
+                self.patches[name] = self.patches[name]._replace(tested_up_to=model.tested_up_to)
         for name, profile in model.profiles.items():
             # A file may redefine a profile that it includes. Two unrelated files may not.
             if name in outside:
@@ -117,7 +127,7 @@ class _Merger:
             document.complain(path, f"{text} or leave out `targets` to override that one.")
         elif not (model.targets or model.env or broken) and self._complete:
             text = f"patch {name!r} has no targets, and there is no included patch to override."
-            document.complain(path, text + suggest(name, self.patches))
+            document.complain(path, text + self._suggest(name, self.patches))
         targets = tuple(self._target(document, name, *entry) for entry in model.targets.items())
         self.patches[name] = Patch(name, targets, file=file, where=document.where(*path), **fields)
 
@@ -149,7 +159,8 @@ class _Merger:
             for index, other in enumerate(names):
                 if other not in known:
                     text = f"`{key}` of {name!r} names the unknown {kind} {other!r}."
-                    document.complain((section, name, key, index), text + suggest(other, known))
+                    text += self._suggest(other, known)
+                    document.complain((section, name, key, index), text)
         self._refuse_cycle("extends", {n: profile.extends for n, profile in self.profiles.items()})
         self._refuse_cycle("after", {n: p.after for n, p in self.patches.items() if p.after})
 

@@ -122,6 +122,11 @@ Reference = Annotated[str, AfterValidator(_reference)]
 Specifier = Annotated[
     str, AfterValidator(_specifier), WithJsonSchema({"type": ["string", "number"]})
 ]
+Release = Annotated[
+    str,
+    _matching(r"\d+(\.\d+)*", "a release such as 1.16"),
+    WithJsonSchema({"type": ["string", "number"]}),
+]
 Device = Annotated[str, AfterValidator(_device), WithJsonSchema({"enum": list(DEVICES)})]
 Aliases = Annotated[
     Any,
@@ -245,6 +250,9 @@ class Manifest(_Block):
     version: Annotated[Literal[1], BeforeValidator(_version)]
     include: Texts = Field([], description="`builtin`, or paths relative to this file.")
     options: dict[str, Any] = Field({}, description="Default values of options.")
+    tested_up_to: dict[Package, Release] = Field(
+        {}, description="The newest release tried. On a later one, its patches apply and warn."
+    )
     profiles: dict[Name, Profile] = {}
     patches: dict[Name, Patch] = {}
 

@@ -17,7 +17,8 @@ def modules_beside(request: Request) -> dict[str, str]:
     for patch in request.patches if request.folders else ():
         own = os.path.dirname(patch.file or "")
         for top, child, *_ in (f"{reference}.".split(".") for reference in _references(patch)):
-            if top in found or (top, child) in seen:
+            # A clone's manifest has `registry` beside it, and means the one that is running.
+            if top in found or top == "registry" or (top, child) in seen:
                 continue
             seen.add((top, child))
             for folder in sorted(request.folders, key=lambda folder: folder != own):

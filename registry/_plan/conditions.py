@@ -3,14 +3,14 @@
 import operator
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, NamedTuple
 
 import registry._versions as versions
 from registry._errors import ConstraintError, describe_cause, suggest
-from registry._model import When
+from registry._model import Patch, When
 from registry._plan import device
 from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable, is_on
 
@@ -53,6 +53,14 @@ class Judge:
     def test(self, key: str, wanted: Any) -> Verdict:
         verdict: Verdict = getattr(self, f"_test_{key}")(wanted)
         return verdict
+
+    def untested(self, patch: Patch) -> Iterator[str]:
+        """A sentence for each package of its conditions that is newer than any it was tested on."""
+        named = {versions.canonical(n) for when in patch.blocks() for n in when.get("packages", ())}
+        for name, newest in patch.tested_up_to.items():
+            found = self._installed(name) if versions.canonical(name) in named else None
+            if found and found.version and versions.is_past(found.version, newest):
+                yield f"{name} {found.version} is newer than any release that was tried ({newest})"
 
     def _test_device(self, wanted: list[str]) -> Verdict:
         here = self._device()

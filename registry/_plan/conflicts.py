@@ -33,6 +33,8 @@ def conflict(earlier: Side, later: Side) -> ConflictError:
 
     (first, old), (second, new) = earlier, later
     advice = "" if new.action == "env" else ", or give the later one `force: true`"
+    if first.file is second.file is None:
+        advice = f", call registry.clear() before you register again{advice}"
     return ConflictError(
         f"{second.label(new)}: {name(new)} conflicts with {name(old)}, which {first.label()} "
         f"binds to the same object as {old.path}. Drop one{advice}."

@@ -15,7 +15,7 @@ _ASK_ASCEND = """
 import ctypes
 ask = ctypes.CDLL("libascendcl.so").aclrtGetSocName
 ask.restype = ctypes.c_char_p
-print(ask().decode())
+print("\\nchip:", ask().decode(), flush=True)
 """
 
 
@@ -57,8 +57,9 @@ def _ask_ascend() -> str:
 
     command = [sys.executable, "-I", "-S", "-c", _ASK_ASCEND]
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-        return answer.stdout.split()[-1]
+        answer = subprocess.run(command, capture_output=True, errors="replace", timeout=60)
+        # The driver writes log lines of its own to standard output.
+        return str(re.findall(r"^chip: (\S+)", answer.stdout, re.MULTILINE)[0])
     except (OSError, IndexError, subprocess.SubprocessError) as error:
         raise ConstraintError(
             "a condition needs the chip's name, and libascendcl.so did not give it. "

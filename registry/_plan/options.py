@@ -23,6 +23,7 @@ class Options:
         self._object = None if isinstance(given, Mapping) else given
         self.defaults = defaults
         self.given = dict(given) if isinstance(given, Mapping) else _stored_attributes(given)
+        self._snapshots = {name: _snapshot(self.get(name)) for name in self.given}
 
     def get(self, name: str) -> Any:
         """The value, or UNSET."""
@@ -32,13 +33,19 @@ class Options:
         value = self.given.get(name, UNSET)
         return self.defaults.get(name, value) if value is None or value is UNSET else value
 
+    def snapshot(self, name: str) -> Any:
+        """The value as it was given. The caller may have changed a list in place since."""
+        if name not in self._snapshots:
+            self._snapshots[name] = _snapshot(self.get(name))
+        return self._snapshots[name]
+
     def agree(self, arguments: Mapping[str, Any]) -> bool:
         """Whether these options would fill a callable's parameters as they were filled before."""
-        return all(equal(self.get(name), value) for name, value in arguments.items())
+        return all(equal(self.snapshot(name), value) for name, value in arguments.items())
 
     def same_as(self, other: "Options") -> bool:
         names = {*self.defaults, *self.given, *other.defaults, *other.given}
-        return self.agree({name: other.get(name) for name in names})
+        return self.agree({name: other.snapshot(name) for name in names})
 
     def misspelt(self, known: set[str]) -> list[str]:
         """A sentence for each name of a short mapping that is nearly, but not, a known one."""
@@ -54,13 +61,14 @@ class Options:
         ]
 
     def call(self, function: Callable[..., Any], *positional: Any) -> tuple[Any, dict[str, Any]]:
-        """Call it with an option for each keyword-only parameter. Returns those options too."""
+        """Call it with an option for each keyword-only parameter. Returns their snapshots too."""
         used = {}
         for name, has_default in keyword_only(function).items():
             used[name] = self.get(name)
             if used[name] is UNSET and not has_default:
                 raise LookupError(f"it needs the option {name!r}. {HOW_TO_SET}")
-        return function(*positional, **{k: v for k, v in used.items() if v is not UNSET}), used
+        snapshots = {name: self.snapshot(name) for name in used}
+        return function(*positional, **{k: v for k, v in used.items() if v is not UNSET}), snapshots
 
 
 HOW_TO_SET = "Pass it in `options=` or with -o, or give it a default under `options:`."
@@ -89,7 +97,16 @@ def comparable(value: Any) -> Any:
 def is_on(value: Any) -> bool:
     """As `if value:` has it, with the texts that mean no."""
     value = comparable(value)
-    return bool(value) and value not in ("no", "off")
+    return value.lower() not in ("", "no", "off") if isinstance(value, str) else bool(value)
+
+
+def _snapshot(value: Any, depth: int = 4) -> Any:
+    """A copy of the plain containers in a value. The depth is limited, as one may hold itself."""
+    if depth and type(value) in (list, tuple, set):
+        return type(value)(_snapshot(item, depth - 1) for item in value)
+    if depth and type(value) is dict:
+        return {key: _snapshot(item, depth - 1) for key, item in value.items()}
+    return value
 
 
 def _stored_attributes(given: object) -> dict[str, Any]:

@@ -22,6 +22,7 @@ class Decision(NamedTuple):
     detail: str
     left_out: Mapping[str, str] = {}  # target path -> why its own `when` is unmet
     assumptions: tuple[str, ...] = ()
+    untested: tuple[str, ...] = ()
 
     @property
     def to_bind(self) -> Patch:
@@ -89,7 +90,8 @@ def _decide(patch: Patch, judge: Judge) -> Decision:
         verdict = Verdict(False, "; ".join(dict.fromkeys(left_out.values())))
     assumptions = tuple(dict.fromkeys(judge.assumptions))
     if verdict.met is not False:
-        return Decision(patch, "pending", verdict.why, left_out, assumptions)
+        untested = tuple(judge.untested(patch))
+        return Decision(patch, "pending", verdict.why, left_out, assumptions, untested)
     why = f"{verdict.why}. {patch.hint.strip()}" if patch.hint else verdict.why
     if patch.required:
         raise ConstraintError(f"it is required, but {why}")

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from registry._errors import ManifestError, ReplacementError
 from registry._log import call_site
 from registry._model import Patch, Target, When, is_dotted, is_target_path
+from registry._modules import namespace
 
 
 def declare(
@@ -63,6 +64,8 @@ def enter(registered: dict[str, Patch], patch: Patch) -> None:
     while patch_id in registered:
         if _repeats(patch, registered[patch_id]):
             return
+        if _redefines(patch.targets[0], registered[patch_id].targets[0]):
+            break
         number += 1
         patch_id = f"{patch.id}#{number}"
     registered[patch_id] = patch._replace(id=patch_id) if number > 1 else patch
@@ -77,6 +80,15 @@ def _repeats(new: Patch, old: Patch) -> bool:
     if one.source is other.source or type(one.source) is type(other.source) is Dummy:
         return True
     return other.reference is not None and other.reference == (one.reference or name_of(one.source))
+
+
+def _redefines(new: Target, old: Target) -> bool:
+    """Whether a `def` or `class` was run again, as in a notebook's cell, and took the old name."""
+    module, name = (getattr(new.source, key, None) for key in ("__module__", "__qualname__"))
+    was = tuple(getattr(old.source, key, None) for key in ("__module__", "__qualname__"))
+    if new.action != old.action or new.source is old.source or (module, name) != was:
+        return False
+    return namespace(sys.modules.get(module or "")).get(name) is new.source
 
 
 def name_of(source: Callable[..., Any]) -> str | None:

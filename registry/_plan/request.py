@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from registry._bundle import BUILTIN_MANIFEST, find_manifest
-from registry._errors import ManifestError, suggest
-from registry._log import warn
+from registry._errors import ManifestError, suggest, suggester
+from registry._log import warn, warn_once
 from registry._model import Manifest, Patch, Profile
 from registry._plan.conflicts import refuse_conflicting_profiles
 from registry._plan.options import Options
@@ -28,6 +28,7 @@ class Request(NamedTuple):
     folders: tuple[str, ...] = ()  # where replacement modules may lie
     options: object = None  # as the caller gave them
     strict: bool = False
+    patient: bool = False  # whether a target waits for a package that is absent as yet
 
 
 def read_request(
@@ -50,9 +51,9 @@ def read_request(
         declared = load(manifest)
     else:
         declared = Manifest()
-    known = {*declared.patches, *registered}
+    known, near = {*declared.patches, *registered}, suggester()
     problems = [
-        f"{declared.file}: there is no patch {id_!r}, which {source} names.{suggest(id_, known)}"
+        f"{declared.file}: there is no patch {id_!r}, which {source} names.{near(id_, known)}"
         for source, ids in switches.items()
         for id_ in ids
         if declared.file and id_ not in known
@@ -60,6 +61,11 @@ def read_request(
     if problems:
         raise ManifestError("\n".join(problems))
     request = select(declared, profiles, enabled, disabled)
+    if strays := [patch.id for patch in in_no_profile(declared) if patch.id not in enabled]:
+        warn_once(
+            f"{declared.file}: left out, as no profile has them: {', '.join(strays)}. List each "
+            "under a profile's `patches`, or give it `enabled: false` to keep it for `enable`."
+        )
     patches = (*request.patches, *registered.values())
     tested = {name for p in patches for block in p.blocks() for name in block.get("options", ())}
     for sentence in Options(request.defaults, options).misspelt({*request.defaults, *tested}):
@@ -99,6 +105,15 @@ def select(
     disabled |= dict.fromkeys(disable, "on request")
     patches = tuple(in_order(chosen, lambda patch: patch))
     return Request(manifest.file, named, patches, defaults, disabled, excludes, manifest.folders)
+
+
+def in_no_profile(manifest: Manifest) -> list[Patch]:
+    """The enabled patches that a file with profiles declares and none of them lists."""
+    if all(profile.file != manifest.file for profile in manifest.profiles.values()):
+        return []
+    listed = {id_ for profile in manifest.profiles.values() for id_ in profile.patches}
+    own = (patch for patch in manifest.patches.values() if patch.file == manifest.file)
+    return [patch for patch in own if patch.enabled and patch.id not in listed]
 
 
 def as_names(value: Names) -> tuple[str, ...]:

@@ -5,24 +5,26 @@ patch one object must see each other's layers, or they could not be reverted in 
 """
 
 import os
+from _thread import get_ident
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
 
-from registry._binding import sources
+from registry._binding import pytorch, sources
 from registry._binding.binder import Binder
 from registry._binding.change import Change
 from registry._binding.records import Activation
 from registry._errors import PatchError, describe
-from registry._log import is_logging, logger, warn
+from registry._log import is_logging, logger
 from registry._model import Patch
 from registry._modules import ABSENT
 from registry._plan.conflicts import clashes, conflict, refuse_conflicting_profiles
 from registry._plan.options import Options, equal
 from registry._plan.plan import Plan, make_plan
 from registry._plan.request import Request, in_order
+from registry._runtime.notices import announce
 from registry._runtime.originals import unpatched_environment
 
 _serials = count()
@@ -45,7 +47,10 @@ class Entry:
         self.account = account
         self.plan = plan
         self.serial = next(_serials)  # when it was last applied
-        self.is_repeat = False  # whether that apply found it in effect already
+        self.repeated_by: set[int] = set()  # the threads whose apply found it in effect already
+        self.replaced: tuple[Entry, ...] = ()  # those with other options, which it switched off
+        self.blocks = 0  # the `with` blocks that are running on it
+        self.ends_with_blocks = False
         self.failure: str | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
         self.handle: Any = None  # the Transaction that users know it by
@@ -97,10 +102,9 @@ class Ledger:
         With `rebind`, its patches that were in effect already go on top of whatever displaced them.
         """
         new = Entry(account, self.plan(request, calls=True))
-        for patch, state, _, _, assumptions in new.plan.decisions:
-            # An assumed version can be the cause of a skip only under `not`.
-            if assumptions and (state == "pending" or any("not" in b for b in patch.blocks())):
-                warn(f"{patch.label()}: {' '.join(assumptions)}")
+        announce(new.plan)
+        if any(t.path.startswith("torch.") for patch in new.plan.to_bind for t in patch.targets):
+            pytorch.find_backends()
         kin = [old for old in self.open if old.is_kin(new)]
         alike = [
             old
@@ -113,15 +117,17 @@ class Ledger:
         # Other options switch. Further registrations alone stack, as another profile does.
         switched = [old for old in kin if old not in alike]
         before = self.entries(account)
-
-        def arrange(current: Sequence[Entry]) -> list[Entry]:
-            return [*(result if old in switched else old for old in current), result]
-
         try:
-            self._commit(arrange, result.plan.beside, result, rebind)
+            self._commit(
+                lambda now: _swap(now, switched, [result]), result.plan.beside, result, rebind
+            )
             if not lazy:
                 self.binder.import_targets([b for a in self._held_by(result) for b in a.bindings])
-            result.serial, result.is_repeat = next(_serials), result is not new
+            result.serial, new.replaced = next(_serials), tuple(switched)
+            if result is not new:
+                result.repeated_by.add(get_ident())
+            for old in switched:
+                old.replaced = old.replaced if old.blocks else ()  # no block will return to those
             account.failed = tuple(old for old in account.failed if not old.is_kin(new))
         except BaseException:
             if self.entries(account) != before:
@@ -129,6 +135,34 @@ class Ledger:
             account.failed = tuple(old for old in account.failed if old is not new)
             raise
         return result
+
+    def enter_block(self, entry: Entry) -> None:
+        """A block whose `apply` only repeated an earlier one is to leave that in effect."""
+        repeated = get_ident() in entry.repeated_by
+        with self.binder.lock:
+            entry.blocks += 1
+            # It may have been another thread's block that was repeated, which has ended since.
+            reopens = repeated and entry.ends_with_blocks and entry not in self.open
+            entry.ends_with_blocks |= not repeated
+        if reopens and not entry.failure:
+            self._commit(lambda now: _swap(now, entry.replaced, [entry]), entry.plan.beside, entry)
+
+    def leave_block(self, entry: Entry) -> None:
+        """The last block to end undoes the transaction, and brings back what that switched off."""
+        with self.binder.lock:
+            entry.blocks -= 1
+        earlier = [old for old in entry.replaced if not old.failure]
+
+        def arrange(current: Sequence[Entry]) -> list[Entry]:
+            return (
+                [*current]
+                if entry.blocks or entry not in current
+                else _swap(current, [entry], earlier)
+            )
+
+        if entry.ends_with_blocks:
+            self._commit(arrange, {})
+            entry.account.failed = tuple(old for old in entry.account.failed if old is not entry)
 
     def restore(self, account: Account, entries: Sequence[Entry]) -> None:
         """Make these the account's open transactions again, but for those that failed since."""
@@ -139,6 +173,8 @@ class Ledger:
     def drop(self, entries: Sequence[Entry]) -> None:
         if any(entry in self.open for entry in entries):
             self._commit(lambda current: [entry for entry in current if entry not in entries], {})
+        for entry in self.open:
+            entry.replaced = tuple(old for old in entry.replaced if old not in entries)
         for account in {entry.account for entry in entries}:
             account.failed = tuple(entry for entry in account.failed if entry not in entries)
 
@@ -164,11 +200,13 @@ class Ledger:
                 retry = activation and activation.skipped and holder is applied
                 if activation is None or retry or not equal(activation.patch, patch):
                     if key not in made or made[key].patch is not patch:
-                        made[key] = Activation(patch, plan.options, plan.request.strict)
+                        made[key] = Activation(patch, plan.options, plan.request)
                         made[key].rank = rank
                     activation = made[key]
                     change.add(activation)
                 elif holder is applied and rebind:
+                    for binding in activation.bindings:
+                        binding.forget_reloaded_source()
                     change.revisit(activation.bindings)
                 change.adjust(activation, plan.options, rank)
                 active[key] = activation
@@ -220,6 +258,11 @@ class Ledger:
         for entry in doomed:
             if entry.on_failure:
                 entry.on_failure(error)
+
+
+def _swap(entries: Sequence[Entry], old: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:
+    """With `new` in the place of `old`, or else at the end. Repeats are dropped later."""
+    return [*(e for entry in entries for e in (new if entry in old else [entry])), *new]
 
 
 ledger = Ledger()

@@ -1,6 +1,7 @@
 """What `plan`, `apply` and `status` tell."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 State = Literal["applied", "pending", "skipped", "disabled", "failed", "displaced"]
@@ -21,14 +22,26 @@ class PatchReport(NamedTuple):
         return f"{self.state:<10}{self.id}: {self.detail}".removesuffix(": ")
 
 
-class Report:
+class Report(Mapping[str, PatchReport]):
     """The state of each patch, in the order of binding. `report["id"]` is one patch's."""
 
     def __init__(self, patches: list[PatchReport]) -> None:
         self.patches = patches
+        self._by_id = {patch.id: patch for patch in patches}
 
     def __getitem__(self, patch_id: str) -> PatchReport:
-        return {patch.id: patch for patch in self.patches}[patch_id]
+        return self._by_id[patch_id]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._by_id)
+
+    def __len__(self) -> int:
+        return len(self._by_id)
+
+    def __bool__(self) -> bool:
+        return True  # as any object, and unlike an empty dict
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -1,14 +1,15 @@
 """Reading the state of a patch off its decision and its bindings."""
 
+import atexit
 import sys
 from collections.abc import Iterable
 
 from registry._binding.journal import spelling
 from registry._binding.locate import Found, Locator
 from registry._binding.records import Activation, Binding
-from registry._log import is_first_rank, is_logging, logger
+from registry._log import is_first_rank, is_logging, logger, warn
 from registry._model import same
-from registry._modules import is_loading, namespace
+from registry._modules import find_spec, is_loading, namespace
 from registry._plan.plan import Decision, Plan
 from registry._runtime.ledger import Entry, ledger
 from registry._runtime.report import PatchReport, Report, State, TargetReport
@@ -55,6 +56,25 @@ def log_summary(entry: Entry) -> None:
         logger().info("%s: %s%s", subject, now.summary(), "".join(f"\n  {p}" for p in shown))
 
 
+@atexit.register
+def warn_of_losses() -> None:
+    """Name the patches that the program did without, as nobody may have asked for the status."""
+    for binding in ledger.binder.records.bindings():
+        if binding.target.action in ("stub", "env"):
+            continue
+        state, note = state_of(binding)
+        package, needed = binding.names[0], not (binding.target.create or binding.target.optional)
+        if state == "displaced":
+            warn(binding.say(f"it was not in effect when this process ended: {note}."))
+        elif (
+            binding.activation.patient
+            and needed
+            and not (package in sys.modules or find_spec(package))
+        ):
+            program = " ".join(sys.orig_argv[1:3])
+            warn(binding.say(f"the process `{program}` never had a package {package!r}."))
+
+
 def _uniform(decision: Decision, state: State, detail: str) -> PatchReport:
     """A patch whose targets all share its state, but for those that their own `when` left out."""
     targets = tuple(
@@ -90,6 +110,8 @@ def state_of(binding: Binding) -> tuple[State, str]:
             return "displaced", f"{binding.module} came in past the import hook: apply again"
         return "pending", f"waits for the import of {binding.module}"
     slot = binding.slots[-1]
+    if slot.inherits and binding.target.action == "wrap" and binding not in slot.layers:
+        return "applied", f"{path} inherits this wrapper"
     if not slot.layers:
         return "pending", f"waits for {path} to be created"
     winner = next(iter(slot.layers))
@@ -113,7 +135,11 @@ def state_of(binding: Binding) -> tuple[State, str]:
 
 
 def _asides(decision: Decision) -> list[str]:
-    return [*(f"{path}: {why}" for path, why in decision.left_out.items()), *decision.assumptions]
+    return [
+        *(f"{path}: {why}" for path, why in decision.left_out.items()),
+        *decision.assumptions,
+        *decision.untested,
+    ]
 
 
 def _join(notes: list[str]) -> str:

@@ -6,11 +6,10 @@ from registry._runtime.status import report
 
 
 class Transaction:
-    """What `apply` returns. As a context manager it reverts on the way out."""
+    """What `apply` returns. As a context manager it puts back what held before that call."""
 
     def __init__(self, entry: Entry) -> None:
         self._entry = entry
-        self._blocks: list[bool] = []
 
     @property
     def report(self) -> Report:
@@ -22,13 +21,11 @@ class Transaction:
         ledger.drop([self._entry])
 
     def __enter__(self) -> "Transaction":
-        self._blocks.append(self._entry.is_repeat)
+        ledger.enter_block(self._entry)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        """A block whose `apply` only repeated an earlier one leaves that in effect."""
-        if not self._blocks.pop():
-            self.revert()
+        ledger.leave_block(self._entry)
 
     def __repr__(self) -> str:
         profiles = ", ".join(self._entry.plan.request.profiles)

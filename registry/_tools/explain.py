@@ -6,7 +6,7 @@ from typing import Any
 from registry._errors import ConstraintError
 from registry._model import Manifest
 from registry._plan.plan import make_plan
-from registry._plan.request import listed_in, select, with_ancestors
+from registry._plan.request import in_no_profile, listed_in, select, with_ancestors
 from registry._runtime.status import forecast
 
 
@@ -30,6 +30,8 @@ def explanation(
         state, detail = "failed", str(error)
     if profiles and not set(profiles) & set(holders):
         state, detail = "skipped", "it is in none of these profiles"
+    elif patch in in_no_profile(declared) and patch_id not in listed_in("PATCH_REGISTRY_ENABLE"):
+        state, detail = "skipped", "it is in no profile"
     targets = [
         {
             "target": target.path,

@@ -2,19 +2,21 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
-from registry._bundle import PACKAGE
 from registry._errors import PatchError, describe
-from registry._log import warn
+from registry._log import said, warn
 from registry._runtime.ledger import default_account, ledger
 from registry._runtime.status import log_summary
-from registry._workers.state import AUDIT, SEARCH, from_variables
+from registry._workers.state import AUDIT, PATH, SAID, SEARCH, from_variables
 
 
 def boot() -> None:
     if ledger.open:  # a second installation's startup file was on the path too
         return
+    sys.path += (folder for folder in _listed(PATH) if folder not in sys.path)
+    said.update(_listed(SAID))
     borrowed = [folder for folder in _script_folders() if folder not in sys.path]
     sys.path += borrowed
     try:
@@ -30,10 +32,16 @@ def boot() -> None:
             entry = ledger.begin(default_account, request)
             entry.on_failure = _stop
             log_summary(entry)
+        if said:
+            os.environ[SAID] = os.pathsep.join(said)
     except BaseException as error:
         _stop(error)
     finally:
         sys.path[:] = [entry for entry in sys.path if entry not in borrowed]
+
+
+def _listed(variable: str) -> list[str]:
+    return [entry for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
 
 
 def _script_folders() -> list[str]:
@@ -44,17 +52,19 @@ def _script_folders() -> list[str]:
     """
     scripts = (word for word in sys.argv if word.endswith(".py") or word is sys.argv[0])
     own = [os.path.dirname(os.path.realpath(s)) for s in scripts if os.path.isfile(s)]
-    inherited = filter(None, os.environ.get(SEARCH, "").split(os.pathsep))
-    folders = list(dict.fromkeys([*own, os.getcwd(), *inherited]))
+    with suppress(FileNotFoundError):  # the working directory may have been deleted
+        own.append(os.getcwd())
+    folders = list(dict.fromkeys([*own, *_listed(SEARCH)]))
     os.environ[SEARCH] = os.pathsep.join(folders)
     return folders
 
 
 def _warn_of_namesake() -> None:
     script = sys.argv[0] if sys.argv else ""
-    folder = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.getcwd()
+    folder = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.curdir
     own = os.path.join(folder, "registry")
-    if own != PACKAGE and any(os.path.isfile(own + end) for end in (".py", "/__init__.py")):
+    is_ours = os.path.isfile(os.path.join(own, "_tools", "startup.py"))  # a clone, or this package
+    if not is_ours and any(os.path.isfile(own + end) for end in (".py", "/__init__.py")):
         warn(f"`import registry` gives patch-registry in this process, and not {own}. Rename that.")
 
 

@@ -13,7 +13,7 @@ from registry._plan.options import UNSET, plain
 from registry._plan.plan import Plan
 from registry._plan.registration import name_of
 from registry._plan.request import Request
-from registry._workers.state import SEARCH, can_travel, to_variables
+from registry._workers.state import PATH, SEARCH, can_travel, to_variables
 
 STARTUP_FOLDER = os.path.join(PACKAGE, "_workers", "site")
 
@@ -45,7 +45,16 @@ def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
         os.path.join(p, "") for p in (sys.prefix, sys.base_prefix, site.USER_BASE) if p
     )
     own = (os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed))
-    return {**for_requests(requests), SEARCH: os.pathsep.join(own)}
+    variables = {**for_requests(requests), SEARCH: os.pathsep.join(own)}
+    if _has_startup_file():  # then a worker keeps its own PYTHONPATH, which Ray would replace
+        inherited = (*variables.pop("PYTHONPATH").split(os.pathsep)[1:], os.environ.get(PATH))
+        variables[PATH] = os.pathsep.join(filter(None, inherited))
+    return variables
+
+
+def _has_startup_file() -> bool:
+    folders = (*site.getsitepackages(), site.USER_SITE if site.ENABLE_USER_SITE else None)
+    return any(os.path.isfile(f"{f}/patch_registry_workers.pth") for f in folders if f)
 
 
 def _request(plan: Plan, stranded: list[str]) -> Request:

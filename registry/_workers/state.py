@@ -1,6 +1,7 @@
 """Validated requests as environment variables, so that a worker reads no manifest."""
 
 import json
+import os
 import zlib
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from registry._plan.request import Request
 
 VARIABLE = "PATCH_REGISTRY_STATE"
 SEARCH = "PATCH_REGISTRY_SEARCH"  # folders of the scripts above this process
+PATH = "PATCH_REGISTRY_PATH"  # the PYTHONPATH of the process that called worker_env()
+SAID = "PATCH_REGISTRY_SAID"  # the warnings that a process above has given for the whole job
 AUDIT = "PATCH_REGISTRY_AUDIT"  # the folder in which to record
 FORMAT = "2"
 _CHUNK = 100_000  # Linux refuses a variable of over 128 KiB
@@ -23,6 +26,12 @@ _RECORDS = {cls.__name__: cls for cls in (Request, Patch, Target)}
 def to_variables(requests: Sequence[Request]) -> dict[str, str]:
     packed = zlib.compress(json.dumps(_encode(list(requests))).encode())
     text = b2a_base64(packed, newline=False).decode()
+    room = os.sysconf("SC_ARG_MAX") - sum(map(len, (*os.environ, *os.environ.values())))
+    if len(text) > room:
+        raise PatchError(
+            f"these patches take {len(text):,} bytes in a worker's environment, which has room for "
+            f"{room:,}. Move large `value`s and options into a module, and bind them by name."
+        )
     first, *rest = (text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK))
     more = {f"{VARIABLE}_{number}": chunk for number, chunk in enumerate(rest, 1)}
     return {VARIABLE: f"{FORMAT}.{len(rest)}.{first}", **more}

@@ -81,3 +81,29 @@ def test_misspelt_option_is_not_silent(project):
 
 def test_version(project):
     assert project.cli("--version").stdout.strip() == metadata.version("patch-registry")
+
+
+@pytest.mark.parametrize(
+    ("patches", "status"),
+    [
+        ("a: {targets: {up.mod.f: fixes.new}}", 0),
+        ("a: {when: {python: '<3'}, targets: {up.mod.f: fixes.new}}", 0),
+        ("a: {required: true, when: {python: '<3'}, targets: {up.mod.f: fixes.new}}", 1),
+        ("a: {targets: {no_such_package.f: fixes.new}}", 1),
+        ("a: {targets: {up.mod.f: fixes.new}}, b: {targets: {up.mod.f: fixes.other}}", 1),
+    ],
+)
+def test_plan_check_fails_where_apply_would(lib, patches, status):
+    lib.manifest(f"patches: {{{patches}}}")
+    assert lib.cli("plan", "--check").returncode == status
+
+
+@pytest.mark.parametrize("text", ["[INST] hi [/INST]", "[a-z]+[0-9]", "[%(levelname)s]"])
+def test_option_that_only_looks_like_a_list_is_text(text):
+    assert parse_options([f"x={text}"]) == {"x": text}
+
+
+def test_text_that_the_terminal_cannot_show(lib):
+    lib.manifest("patches: {a: {hint: 请安装, when: {python: '<3'}, env: {A: '1'}}}")
+    result = lib.cli("plan", env={"PYTHONIOENCODING": "ascii"})
+    assert (result.returncode, "\\u8bf7" in result.stdout) == (0, True)

@@ -1,4 +1,5 @@
 import logging
+import shutil
 import sys
 from argparse import Namespace
 from dataclasses import dataclass
@@ -208,3 +209,31 @@ def test_enum_option_matches_by_name(decide):
 def test_folder_without_code_is_no_package(project, decide):
     project.write("apex/README.md")
     assert decide("{packages: {apex: absent}}").state == "pending"
+
+
+@pytest.mark.parametrize("text", ["OFF", "Off", "No", "FALSE", "0", ""])
+def test_texts_that_mean_no(project, text):
+    project.manifest("patches: {a: {when: {options: {fused: true}}, env: {A: '1'}}}")
+    report = registry.plan(options={"fused": text})
+    assert ("a" in report, "b" in report, report["a"].state) == (True, False, "skipped")
+
+
+def test_chip_is_named_whatever_its_driver_logs(project):
+    project.write(
+        "driver.c",
+        """
+        #include <stdio.h>
+        const char *aclrtGetSocName(void) {
+            printf("[WARN] \\xff no newline");
+            fflush(stdout);
+            return "Ascend910B3";
+        }
+        __attribute__((destructor)) static void end(void) { puts("[INFO] finalized"); }
+        """,
+    )
+    if not shutil.which("cc"):
+        pytest.skip("the stand-in for the driver needs a C compiler")
+    project.run("cc", "-shared", "-fPIC", "-o", "libascendcl.so", "driver.c").check_returncode()
+    project.manifest("patches: {a: {when: {soc: Ascend910B3}, env: {A: '1'}}}")
+    variables = {"PATCH_REGISTRY_DEVICE": "npu", "LD_LIBRARY_PATH": str(project.root)}
+    assert "pending   a: the chip is Ascend910B3" in project.cli("plan", env=variables).stdout

@@ -189,3 +189,16 @@ def test_import_and_registered_patches_load_nothing_heavy(project):
         print(json.dumps(1), {"torch", "pydantic", "yaml"} & set(sys.modules))
     """
     assert project.python(code) == "patched set()"
+
+
+def test_another_hook_on_the_same_module_runs_too(lib):
+    pytest.importorskip("wrapt")
+    lib.targets("up.mod.f: fixes.new")
+    code = """
+        import registry, wrapt
+        wrapt.register_post_import_hook(lambda module: print("seen"), "up.mod")
+        registry.apply()
+        import up.mod
+        print(up.mod.f())
+    """
+    assert lib.python(code).split() == ["seen", "new"]

@@ -227,3 +227,52 @@ def test_replacement_in_torch_may_import_any_of_torch(project):
     project.targets("torch.nn.functional.silu: fixes.silu")
     code = "import registry; registry.apply(); import torch; print(torch.nn.functional.silu(0))"
     assert project.python(code) == "ours"
+
+
+@pytest.mark.parametrize(
+    "neighbour",
+    [
+        "from up import late",
+        "try:\n    from up import late\nexcept ImportError:\n    late = 'fallback'",
+    ],
+)
+def test_replacement_whose_neighbour_needs_a_later_name_runs_once(project, neighbour):
+    project.modules(
+        up="from .core import f\nlate = 'late'",
+        up__core="def f(): return 'old'",
+        runs="count = 0",
+        neighbour=neighbour,
+        fixes="import runs\nruns.count += 1\nimport neighbour\ndef f(): return neighbour.late",
+    )
+    project.targets("up.core.f: fixes.f")
+    registry.apply()
+    assert (importlib.import_module("up").f(), sys.modules["runs"].count) == ("late", 1)
+
+
+def test_library_that_a_replacement_imports_gets_the_later_name(project, monkeypatch):
+    project.modules(
+        up="from .core import f\nlate = 'late'",
+        up__core="def f(): return 'old'",
+        fixes="import library\ndef f(): return library.late",
+    )
+    project.write("site/library.py", "import up\nlate = getattr(up, 'late', 'fallback')")
+    monkeypatch.syspath_prepend(project.root / "site")
+    project.targets("up.core.f: fixes.f")
+    registry.apply()
+    assert importlib.import_module("up").f() == "late"
+
+
+def test_import_for_type_checkers_does_not_delay_a_patch(project):
+    project.modules(
+        up="from .core import f\nseen = f()\nclass Late: pass",
+        up__core="def f(): return 'old'",
+        fixes="""
+            from typing import TYPE_CHECKING
+            if TYPE_CHECKING:
+                from up import Late
+            def f(): return "new"
+        """,
+    )
+    project.targets("up.core.f: fixes.f")
+    registry.apply()
+    assert importlib.import_module("up").seen == "new"

@@ -291,3 +291,16 @@ def test_module_beside_the_manifest_is_not_confused_with_a_namesake(lib):
     assert sys.modules["fixes"] is fixes
     with pytest.raises(registry.ReplacementError, match="already imported from"):
         registry.apply(manifest=lib.targets("up.mod.f: fixes.new", name="far/patches.yaml"))
+
+
+def test_number_too_long_to_read(project):
+    project.manifest(f"options: {{a: {'9' * 5000}}}")
+    with pytest.raises(registry.ManifestError, match=r"patches\.yaml:2: .*too many digits"):
+        registry.plan()
+
+
+def test_only_the_first_of_many_misspelt_ids_get_suggestions(project):
+    project.manifest("patches:\n" + "".join(f"  fix-{n}: {{env: {{A: a}}}}\n" for n in range(50)))
+    with pytest.raises(registry.ManifestError) as caught:
+        registry.plan(disable=[f"fx-{n}" for n in range(50)])
+    assert [str(caught.value).count(text) for text in ("no patch", "Did you mean")] == [50, 20]

@@ -358,3 +358,51 @@ def test_submodules_of_a_replaced_package(project):
     import old.sub
 
     assert (old.sub.WHO, new.sub.WHO) == ("old", "new")
+
+
+DESCRIPTORS = """
+    import functools
+    class Lazy:
+        def __get__(self, instance, owner=None): return 1
+    class C:
+        def base(self, x): return x
+        part = functools.partialmethod(base, "part")
+        @functools.singledispatchmethod
+        def pick(self, x): return "other"
+        @pick.register
+        def _(self, x: int): return "int"
+        lazy = Lazy()
+    class D(C): pass
+"""
+
+
+def test_wrapper_on_a_partial_or_dispatching_method(lib):
+    lib.modules(kinds=DESCRIPTORS)
+    lib.targets("kinds.C.part: {wrap: fixes.a}", "kinds.C.pick: {wrap: fixes.a}")
+    registry.apply()
+    from kinds import C
+
+    assert (C().part(), C().pick(1), C().pick("")) == ("a(part)", "a(int)", "a(other)")
+
+
+def test_function_is_refused_in_the_place_of_an_unknown_descriptor(lib):
+    lib.modules(kinds=DESCRIPTORS)
+    lib.targets("kinds.C.lazy: {wrap: fixes.a}")
+    with pytest.raises(registry.ReplacementError, match="a function for a Lazy"):
+        registry.apply(lazy=False)
+
+
+@pytest.mark.parametrize("order", ["CD", "DC"])
+def test_one_wrapper_on_a_class_and_its_heir_runs_once(lib, states, order):
+    lib.modules(kinds=DESCRIPTORS)
+    from kinds import C, D
+
+    applied = {}
+    for name in order:
+        lib.manifest(
+            f"patches: {{{name}: {{targets: {{kinds.{name}.base: {{wrap: fixes.a}}}}}}}}", name
+        )
+        applied[name] = registry.apply(manifest=name)
+    assert (C().base(1), D().base(1), set(states().values())) == ("a(1)", "a(1)", {"applied"})
+    applied["C"].revert()
+    assert (C().base(1), D().base(1)) == (1, "a(1)")

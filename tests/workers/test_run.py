@@ -137,3 +137,16 @@ def test_scripts_own_registry_module_is_not_hidden_in_silence(job):
     hidden = run(job, "env", "PYTHONPATH=own", PYTHON, "own/train.py").stderr
     assert "another `registry` hides it" in hidden
     assert "Traceback" not in hidden
+
+
+def test_worker_whose_folder_was_deleted_is_patched(job):
+    job.targets("math.pi: {value: 3}")
+    script = f"mkdir gone && cd gone && rmdir ../gone && {PYTHON} -c 'import math; print(math.pi)'"
+    assert job.cli("run", "--", "sh", "-c", script).stdout == "3\n"
+
+
+def test_pytest_that_turns_warnings_into_errors(job):
+    job.write("pytest.ini", "[pytest]\nfilterwarnings = error\n")
+    job.write("test_it.py", "def test():\n    import up\n    assert up.f() == 'patched(f)'")
+    result = run(job, PYTHON, "-m", "pytest", "-q")
+    assert result.returncode == 0, result.stdout + result.stderr

@@ -1,4 +1,5 @@
 import os
+import shlex
 import sys
 from argparse import Namespace
 
@@ -54,3 +55,29 @@ def test_damaged_variable_stops_the_worker(job):
     result = job.run(sys.executable, "-c", SHOW, env=variables)
     assert (result.returncode, result.stdout) == (1, "")
     assert "PATCH_REGISTRY_STATE is damaged" in result.stderr
+
+
+def test_worker_keeps_its_own_pythonpath_and_gets_the_drivers_too(job, monkeypatch):
+    """Ray puts each variable of `env_vars` in the place of the worker's."""
+    job.write("drivers/of_driver.py")
+    job.write("workers/of_worker.py")
+    monkeypatch.setenv("PYTHONPATH", str(job.root / "drivers"))
+    registry.apply("train", manifest="conf/patches.yaml")
+    variables = {"PYTHONPATH": str(job.root / "workers")} | registry.worker_env()
+    assert job.python(f"import of_driver, of_worker; {SHOW}", env=variables) == "patched(f) g"
+
+
+def test_variables_alone_serve_in_a_fresh_shell(job):
+    """ssh passes on no environment, so the variables go into the command."""
+    registry.apply("train", manifest="conf/patches.yaml")
+    settings = [f"{name}={value}" for name, value in registry.worker_env().items()]
+    remote = shlex.join(["env", *settings, sys.executable, "-c", SHOW])
+    assert job.run("env", "-i", "/bin/sh", "-c", remote).stdout == "patched(f) g\n"
+
+
+def test_request_too_large_for_the_environment(job, monkeypatch):
+    job.targets(f"up.f: {{value: '{os.urandom(100_000).hex()}'}}")
+    registry.apply()
+    monkeypatch.setattr(os, "sysconf", lambda name: 2**17)
+    with pytest.raises(registry.PatchError, match="Move large `value`s"):
+        registry.worker_env()

@@ -15,7 +15,7 @@ from typing import Any
 from registry._binding.journal import Attribute, Journal
 from registry._binding.kinds import keep_kind, unwrap
 from registry._binding.records import Binding
-from registry._modules import inherited
+from registry._modules import ABSENT, inherited
 from registry._runtime.ledger import ledger
 from registry._runtime.registry import default
 from registry._tools.audit.leftovers import leftovers
@@ -110,7 +110,8 @@ class _Recorder:
         def initialise(this: Any, *args: Any, **kwargs: Any) -> None:
             classes = type(this).__mro__
             following = inherited(classes[classes.index(cls) + 1 :], "__init__")
-            if following is not object.__init__:
+            # object.__init__ refuses arguments, unless the class has a `__new__` to take them.
+            if following is not object.__init__ or inherited(classes[:-1], "__new__") is ABSENT:
                 following(this, *args, **kwargs)
 
         for name, raw in {"__init__": initialise, **vars(cls)}.items():

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Callable
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -47,6 +48,8 @@ def _options(
 def main() -> None:
     """Exit status: 0 fine, 1 findings, 2 bad input."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="patch-registry")
     except (PatchError, OSError) as error:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Annotated, Any
 
 import typer
@@ -42,11 +43,13 @@ def parse_options(pairs: list[str] | None) -> dict[str, Any]:
     """Numbers, booleans and [lists] are read as in a manifest. Anything else is text."""
     from registry._manifest.document import Document
 
-    options = {}
+    options: dict[str, Any] = {}
     for pair in pairs or ():
         key, equals, text = pair.partition("=")
         if not (key.strip() and equals):
             raise ManifestError(f"-o takes KEY=VALUE, not {pair!r}.")
-        is_yaml = re.fullmatch(r"\[.*\]|[-+.]?\w[\w.+-]*", text)
-        options[key.strip()] = Document(f"-o {key}", text).data if is_yaml else text
+        options[key.strip()] = text
+        if re.fullmatch(r"\[.*\]|[-+.]?\w[\w.+-]*", text):
+            with suppress(ManifestError):  # `[a-z]+[0-9]` only looks like a list
+                options[key.strip()] = Document(f"-o {key}", text).data
     return options

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from registry._errors import ManifestError, suggest
+from registry._errors import ConflictError, ConstraintError, ManifestError, suggest
 from registry._tools.cli.common import (
     DisableOption,
     EnableOption,
@@ -73,21 +73,27 @@ def plan(
     option: OptionsOption = None,
     enable: EnableOption = None,
     disable: DisableOption = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with status 1 if apply would refuse here.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show what would apply on this machine, and why. Imports no target and no replacement."""
     from registry._manifest import load
-    from registry._runtime.registry import Registry
+    from registry._plan.plan import make_plan
+    from registry._plan.request import read_request
+    from registry._runtime.status import forecast
 
-    options = parse_options(option)
-    report = Registry().plan(
-        profile, manifest=manifest, options=options, enable=enable, disable=disable
-    )
-    if as_json:
-        print_json(report.to_dict())
-        return
-    print(report)
-    if not report.patches and not profile:
+    try:
+        planned = make_plan(read_request(profile, manifest, parse_options(option), enable, disable))
+    except (ConflictError, ConstraintError) as refusal:
+        print(refusal, file=sys.stderr)
+        raise typer.Exit(1 if check else 2) from None
+    report = forecast(planned)
+    print(json.dumps(report.to_dict(), indent=2) if as_json else report)
+    if check and any(fails for _, _, fails in planned.obstacles()):
+        raise typer.Exit(1)
+    if not (report.patches or profile or as_json):
         for known in load(manifest).profiles.values():
             print(f"  -p {known.name:<20}{known.description or ''}".rstrip(), file=sys.stderr)
 

@@ -129,7 +129,7 @@ def _request(
         raise ManifestError("no patches are selected. Name a profile with -p; `plan` lists them.")
     # For the errors that are the same on every host. CMD may start on one that meets no condition.
     make_plan(request._replace(patches=tuple(p._replace(required=False) for p in request.patches)))
-    return request
+    return request._replace(patient=True)
 
 
 def _variables(request: "Request") -> dict[str, str]:

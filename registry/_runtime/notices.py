@@ -1,0 +1,46 @@
+"""The warnings that a plan deserves as it is applied."""
+
+import os
+import sys
+
+from registry._log import warn, warn_once
+from registry._model import split_path
+from registry._modules import prefixes, spec_in_use
+from registry._plan.plan import Plan
+
+
+def announce(plan: Plan) -> None:
+    untested: dict[str, list[str]] = {}
+    for decision in plan.decisions:
+        patch = decision.patch
+        # An assumed version can be the cause of a skip only under `not`.
+        matters = decision.state == "pending" or any("not" in block for block in patch.blocks())
+        if decision.assumptions and matters:
+            warn(f"{patch.label()}: {' '.join(decision.assumptions)}")
+        for sentence in decision.untested:
+            untested.setdefault(sentence, []).append(patch.id)
+    for sentence, ids in untested.items():
+        warn_once(f"{sentence}. These patches are applied all the same: {', '.join(ids)}.")
+    _warn_of_main(plan)
+
+
+def _warn_of_main(plan: Plan) -> None:
+    """The script that is being run is not the module of its name, which a patch waits for."""
+    main = _main_file()
+    stem = os.path.basename(main).removesuffix(".py")
+    for patch in plan.to_bind if main.endswith(".py") else ():
+        for target in (target for target in patch.targets if f"{stem}." in target.path):
+            for module in prefixes(split_path(target.path)[0][:-1]):
+                if module != "__main__" and main.endswith(f"/{module.replace('.', '/')}.py"):
+                    warn(
+                        f"{patch.label(target)}: this process runs {module} as `__main__`, which "
+                        "the patch does not reach. Import it from a launcher instead."
+                    )
+
+
+def _main_file() -> str:
+    if spec := spec_in_use("__main__"):
+        return str(spec.origin)
+    if sys.argv[:1] == ["-m"]:  # Python is still starting, and has not looked for the module
+        return f"/{sys.orig_argv[-len(sys.argv)].removeprefix('-m').replace('.', '/')}.py"
+    return os.path.realpath(sys.argv[0]) if sys.argv and os.path.isfile(sys.argv[0]) else ""
