@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHONS ?= 3.10 3.11 3.12 3.13
-ENGINE_TESTS := tests/engine tests/faults tests/migration tests/upgrade tests/workers
+ENGINE_TESTS := $(addprefix tests/,edits engine faults migration packages upgrade workers)
 
 .PHONY: demo test test-all lint bench generated
 

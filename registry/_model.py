@@ -1,7 +1,7 @@
 """Validated declarations, as plain tuples: workers use them without pydantic or yaml."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 # A validated `when` block, with the manifest's own keys and only those that were written.
@@ -51,6 +51,8 @@ class Patch(NamedTuple):
     after: tuple[str, ...] = ()
     when: When | None = None
     env: Mapping[str, str] = {}
+    env_defaults: tuple[str, ...] = ()  # those of `env` that yield to any other value
+    package: str | None = None  # its manifest's `name`, with which its id begins
     tested_up_to: Mapping[str, str] = {}  # its manifest's, by package
     file: str | None = None  # real path of the manifest that declares it; None if registered
     where: str = ""  # file:line
@@ -62,7 +64,10 @@ class Patch(NamedTuple):
 
     def settings(self) -> list[Target]:
         """Its environment variables, as targets."""
-        return [Target(name, "env", value, where=self.where) for name, value in self.env.items()]
+        return [
+            Target(name, "env", value, optional=name in self.env_defaults, where=self.where)
+            for name, value in self.env.items()
+        ]
 
     def label(self, target: Target | None = None) -> str:
         """How a message about this patch, or about one of its targets, begins."""
@@ -81,6 +86,19 @@ class Profile(NamedTuple):
     patches: tuple[str, ...] = ()
     file: str | None = None
     where: str = ""
+    package: str | None = None
+    reaches: frozenset[str] = frozenset()  # the packages that its file is or includes
+
+
+class Settings(NamedTuple):
+    """The option values that manifests have for the patches of one package."""
+
+    defaults: Mapping[str, Any] = {}
+    imposed: Mapping[str, Any] = {}  # those that come from a manifest that includes the package's
+
+    def updated(self, options: Mapping[str, Any], *, is_own: bool) -> "Settings":
+        imposed = self.imposed if is_own else {**self.imposed, **options}
+        return Settings({**self.defaults, **options}, imposed)
 
 
 class Manifest(NamedTuple):
@@ -91,6 +109,21 @@ class Manifest(NamedTuple):
     profiles: Mapping[str, Profile] = {}
     patches: Mapping[str, Patch] = {}
     folders: tuple[str, ...] = ()  # of the user's files, where replacement modules may lie
+    name: str | None = None
+    packages: Mapping[str, Settings] = {}  # the named manifests among its files
+    overrides: Mapping[str, Mapping[str, Any]] = {}  # of packages' patches: fields by long id
+
+
+def meanings(name: str, known: Collection[str], package: str | None = None) -> list[str]:
+    """The ids or profiles that a long or short name may stand for. A package's own go first."""
+    for exact in (f"{package}/{name}" if package else name, name):
+        if exact in known:
+            return [exact]
+    return [long for long in known if long.partition("/")[2] == name]
+
+
+def ambiguity(name: str, candidates: list[str]) -> str:
+    return f"{name!r} is ambiguous. Write {' or '.join(map(repr, candidates))}."
 
 
 def same(one: object, other: object) -> bool:

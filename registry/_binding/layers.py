@@ -9,7 +9,7 @@ from registry._binding import pytorch, sources
 from registry._binding.kinds import as_function, is_other_descriptor, keep_kind, unwrap
 from registry._binding.records import Binding, Layer, Layers, Slot, top
 from registry._errors import PatchError, ReplacementError, TargetError, describe_cause
-from registry._model import same
+from registry._model import Target, same
 from registry._modules import ABSENT, StubModule, spec_in_use
 from registry._plan.conflicts import conflict
 from registry._plan.options import Options
@@ -149,12 +149,16 @@ def _load(binding: Binding) -> None:
 
 
 def _contest(earlier: Recipe | None, later: Recipe) -> Recipe:
-    """Which of two replacements takes effect. A stub yields to anything."""
+    """Which of two replacements takes effect. A stub or a variable's default yields to anything."""
     if earlier is None:
         return later
     old, new = earlier[0], later[0]
-    if new.target.action == "stub" or same(earlier[1], later[1]):
+    if _yields(new.target) or same(earlier[1], later[1]):
         return earlier
-    if new.target.force or old.target.action == "stub":
+    if new.target.force or _yields(old.target):
         return later
     raise conflict((old.activation.patch, old.target), (new.activation.patch, new.target))
+
+
+def _yields(target: Target) -> bool:
+    return target.action == "stub" or (target.action == "env" and target.optional)

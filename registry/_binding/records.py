@@ -27,7 +27,7 @@ class Activation:
         self.patch = patch
         self.options = options
         self.strict = request.strict
-        self.patient = request.patient
+        self.patient = request.launched  # the program may yet put an absent package on sys.path
         self.rank = 0  # its place in the order of all patches
         self.live = False
         self.skipped: str | None = None  # why, once an optional target proved to be missing

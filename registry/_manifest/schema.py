@@ -19,6 +19,7 @@ from registry._versions import parse_specifier
 
 _ALIAS_MODES = ["auto", "all", "none"]
 _NUMBER = {"type": "number"}
+_TEXT = {"type": ["string", "number", "boolean"]}
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
 _COMPARISONS = {
     **dict.fromkeys(("gt", "ge", "lt", "le"), _NUMBER),
@@ -102,6 +103,15 @@ def _aliases(value: Any) -> Any:
     return value
 
 
+def _assignment(value: Any) -> Any:
+    text = value.get("default") if isinstance(value, dict) and len(value) == 1 else value
+    if not isinstance(text, str):
+        raise ValueError('should be text, or {default: "text"} to keep a value that the user set.')
+    if "\x00" in text:
+        raise ValueError(f"{text!r} is not text that the environment can hold.")
+    return value
+
+
 def _one_or_many(item: Any) -> Any:
     def listed(value: Any) -> Any:
         return [value] if isinstance(value, str) else value
@@ -115,7 +125,19 @@ Package = Annotated[str, _matching(r"\w([\w.-]*\w)?", "a package's name (its ver
 Setting = Annotated[
     str,
     _matching(r"[^\x00]*", "text that the environment can hold"),
-    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+    WithJsonSchema(_TEXT),
+]
+Assignment = Annotated[
+    Any,
+    AfterValidator(_assignment),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                _TEXT,
+                {"type": "object", "properties": {"default": _TEXT}, "additionalProperties": False},
+            ]
+        }
+    ),
 ]
 Module = Annotated[str, AfterValidator(_module)]
 Reference = Annotated[str, AfterValidator(_reference)]
@@ -221,7 +243,7 @@ class Patch(_Block):
     required: bool = Field(False, description="An unmet `when` is an error, not a skip.")
     after: Names = Field([], description="Patches to bind first, if they are selected.")
     when: When | None = None
-    env: dict[Variable, Setting] = Field({}, description="Set on apply, restored on revert.")
+    env: dict[Variable, Assignment] = Field({}, description="Set on apply, restored on revert.")
     targets: dict[
         Annotated[str, AfterValidator(_target_path)],
         Annotated[Target, BeforeValidator(_shorthand, json_schema_input_type=str | Target)],
@@ -248,7 +270,10 @@ class Manifest(_Block):
     """A patch-registry manifest."""
 
     version: Annotated[Literal[1], BeforeValidator(_version)]
-    include: Texts = Field([], description="`builtin`, or paths relative to this file.")
+    name: Annotated[str, _matching(r"[^\s,/]+", "a name without spaces, commas or /")] = Field(
+        "", description="The package that ships it. Its ids and profiles become name/id."
+    )
+    include: Texts = Field([], description="`builtin`, package:path, or paths from this file.")
     options: dict[str, Any] = Field({}, description="Default values of options.")
     tested_up_to: dict[Package, Release] = Field(
         {}, description="The newest release tried. On a later one, its patches apply and warn."

@@ -35,7 +35,11 @@ def conflict(earlier: Side, later: Side) -> ConflictError:
     advice = "" if new.action == "env" else ", or give the later one `force: true`"
     if first.file is second.file is None:
         advice = f", call registry.clear() before you register again{advice}"
+    way_out = f"Drop one{advice}."
+    if first.package != second.package:
+        choices = " or ".join(f"PATCH_REGISTRY_DISABLE={patch.id}" for patch in (first, second))
+        way_out = f"To edit neither, switch one off with {choices}."
     return ConflictError(
         f"{second.label(new)}: {name(new)} conflicts with {name(old)}, which {first.label()} "
-        f"binds to the same object as {old.path}. Drop one{advice}."
+        f"binds to the same object as {old.path}. {way_out}"
     )

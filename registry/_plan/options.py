@@ -1,6 +1,6 @@
 """Runtime options: where their values come from, and how conditions and wrappers get them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from types import FunctionType
 from typing import Any
@@ -13,25 +13,38 @@ _SCALARS = (str, int, float, type(None), Enum)
 
 
 class Options:
-    """The caller's values over the manifest's. None, as argparse leaves it, yields to a default."""
+    """The caller's values over the manifest's. None, as argparse leaves it, yields to a default.
 
-    def __init__(self, defaults: Mapping[str, Any], given: object = None) -> None:
+    `rulers` are the options of those who have the last word, highest last. Their values win.
+    """
+
+    def __init__(
+        self, defaults: Mapping[str, Any], given: object = None, rulers: Sequence["Options"] = ()
+    ) -> None:
         if isinstance(given, str | bytes | list | tuple | set) and not hasattr(given, "_fields"):
             raise ManifestError(
                 f"options must be a mapping or an object with attributes, not {given!r}."
             )
         self._object = None if isinstance(given, Mapping) else given
         self.defaults = defaults
+        self._rulers = rulers
         self.given = dict(given) if isinstance(given, Mapping) else _stored_attributes(given)
         self._snapshots = {name: _snapshot(self.get(name)) for name in self.given}
 
     def get(self, name: str) -> Any:
         """The value, or UNSET."""
+        for ruler in reversed(self._rulers):
+            if (value := ruler.get(name)) is not UNSET and value is not None:
+                return value
+        value = self.passed(name)
+        return self.defaults.get(name, value) if value is None or value is UNSET else value
+
+    def passed(self, name: str) -> Any:
+        """The caller's own value, or UNSET."""
         if name not in self.given and self._object is not None:
             # Properties are read only on demand: those of TrainingArguments start the device.
             self.given[name] = getattr(self._object, name, UNSET)
-        value = self.given.get(name, UNSET)
-        return self.defaults.get(name, value) if value is None or value is UNSET else value
+        return self.given.get(name, UNSET)
 
     def snapshot(self, name: str) -> Any:
         """The value as it was given. The caller may have changed a list in place since."""

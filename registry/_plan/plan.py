@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -13,14 +13,14 @@ from registry._plan.beside import modules_beside
 from registry._plan.conditions import Judge, Verdict
 from registry._plan.conflicts import clashes
 from registry._plan.options import Options
-from registry._plan.request import Request, listed_in
+from registry._plan.request import Request, listed_in, named_in
 
 
 class Decision(NamedTuple):
     patch: Patch
     state: Literal["pending", "skipped", "disabled"]  # the first: it is to be bound
     detail: str
-    left_out: Mapping[str, str] = {}  # target path -> why its own `when` is unmet
+    left_out: Mapping[str, str] = {}  # target path or variable -> why it is not to be bound
     assumptions: tuple[str, ...] = ()
     untested: tuple[str, ...] = ()
 
@@ -29,12 +29,13 @@ class Decision(NamedTuple):
         if not self.left_out:
             return self.patch
         targets = (target for target in self.patch.targets if target.path not in self.left_out)
-        return self.patch._replace(targets=tuple(targets))
+        env = {name: value for name, value in self.patch.env.items() if name not in self.left_out}
+        return self.patch._replace(targets=tuple(targets), env=env)
 
 
 class Plan(NamedTuple):
     request: Request
-    options: Options
+    options: Mapping[str | None, Options]  # for each package's patches; under None, for the others
     decisions: tuple[Decision, ...]
     to_bind: tuple[Patch, ...]
     beside: Mapping[str, str]  # top-level modules of replacements -> the folder that has each
@@ -57,18 +58,36 @@ def make_plan(
     request: Request,
     environ: Mapping[str, str] = os.environ,
     ask: Callable[[Options, Mapping[str, str], str], Any] | None = None,
+    others: Sequence[Request] = (),
 ) -> Plan:
-    """`ask` makes a condition's `call`. Without it, nothing is imported."""
-    options, beside = Options(request.defaults, request.options), modules_beside(request)
-    judge = Judge(options, partial(ask, options, beside) if ask else None, environ)
-    disabled = dict(request.disabled)
-    # The second is `bisect`'s own. Its ids may be of a manifest that this call does not read.
-    for variable in ("PATCH_REGISTRY_DISABLE", "PATCH_REGISTRY_BISECT"):
-        disabled.update(dict.fromkeys(listed_in(variable), f"by {variable}"))
+    """`ask` makes a condition's `call`. Without it, nothing is imported.
+
+    `others` are the requests in effect, which may have the last word on a package's patches.
+    """
+    beside = modules_beside(request)
+    options: dict[str | None, Options] = {None: Options(request.defaults, request.options)}
+    rulers: dict[str | None, list[Request]] = {None: []}
+    for name, settings in request.packages.items():
+        above = (other for other in (*others, *request.rulers) if other.rules(request, name))
+        rulers[name] = sorted(above, key=partial(Request.authority, package=name))
+        theirs = [
+            Options(r.packages[name].imposed, r.options) for r in rulers[name] if name in r.packages
+        ]
+        options[name] = Options({**request.defaults, **settings.defaults}, request.options, theirs)
+    judges = {k: Judge(v, ask and partial(ask, v, beside), environ) for k, v in options.items()}
+    # The second variable is `bisect`'s own, and has long ids only.
+    by_user = named_in("PATCH_REGISTRY_DISABLE", {patch.id for patch in request.patches})
+    forced_off = dict.fromkeys(by_user, "by PATCH_REGISTRY_DISABLE")
+    forced_off |= dict.fromkeys(listed_in("PATCH_REGISTRY_BISECT"), "by PATCH_REGISTRY_BISECT")
     decisions = []
     for patch in request.patches:
+        off = request.disabled.get(patch.id)
+        for ruler in (ruler for ruler in rulers[patch.package] if patch.id in ruler.overrides):
+            patch = patch._replace(**ruler.overrides[patch.id])
+            if "enabled" in ruler.overrides[patch.id]:
+                off = None if patch.enabled else f"by the user of {ruler.file or patch.package}"
         try:
-            off = disabled.get(patch.id)
+            off, judge = forced_off.get(patch.id, off), judges[patch.package]
             decisions.append(Decision(patch, "disabled", off) if off else _decide(patch, judge))
         except ConstraintError as error:
             raise ConstraintError(f"{patch.label()}: {error}") from error.__cause__
@@ -77,7 +96,7 @@ def make_plan(
 
 
 def _decide(patch: Patch, judge: Judge) -> Decision:
-    if not patch.when and not any(target.when for target in patch.targets):
+    if not (patch.when or patch.env_defaults) and not any(target.when for target in patch.targets):
         return Decision(patch, "pending", "")
     judge.assumptions.clear()
     verdict = judge.decide(patch.when)
@@ -88,6 +107,7 @@ def _decide(patch: Patch, judge: Judge) -> Decision:
             left_out[target.path] = own.why
     if left_out and len(left_out) == len(patch.targets):
         verdict = Verdict(False, "; ".join(dict.fromkeys(left_out.values())))
+    left_out |= {name: "it is set already" for name in patch.env_defaults if name in judge.environ}
     assumptions = tuple(dict.fromkeys(judge.assumptions))
     if verdict.met is not False:
         untested = tuple(judge.untested(patch))

@@ -1,13 +1,13 @@
 """Which of a manifest's patches a call asks for. This is the same on every machine."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from registry._bundle import BUILTIN_MANIFEST, find_manifest
+from registry._bundle import BUILTIN_MANIFEST, chosen_manifest, file_of
 from registry._errors import ManifestError, suggest, suggester
 from registry._log import warn, warn_once
-from registry._model import Manifest, Patch, Profile
+from registry._model import Manifest, Patch, Profile, Settings, ambiguity, meanings
 from registry._plan.conflicts import refuse_conflicting_profiles
 from registry._plan.options import Options
 
@@ -28,7 +28,22 @@ class Request(NamedTuple):
     folders: tuple[str, ...] = ()  # where replacement modules may lie
     options: object = None  # as the caller gave them
     strict: bool = False
-    patient: bool = False  # whether a target waits for a package that is absent as yet
+    launched: bool = False  # by `run`, before the program's first line
+    account: int = 0  # the number of the registry that applies it; 0 is the default one
+    name: str | None = None  # its manifest's
+    packages: Mapping[str, Settings] = {}
+    overrides: Mapping[str, Mapping[str, Any]] = {}  # of packages' patches: fields by long id
+    rulers: tuple[Any, ...] = ()  # requests that have a say in it, though they are not applied
+
+    def authority(self, package: str) -> tuple[bool, bool, bool]:
+        """Whoever is higher has the last word on a package's patches."""
+        return self.launched, self.name != package, self.account == 0
+
+    def rules(self, other: "Request", package: str) -> bool:
+        speaks = package in self.packages or any(
+            i.startswith(f"{package}/") for i in self.overrides
+        )
+        return speaks and self.authority(package) > other.authority(package)
 
 
 def read_request(
@@ -40,26 +55,15 @@ def read_request(
     registered: Mapping[str, Patch] = {},
 ) -> Request:
     """The request that the arguments of `apply` make. The manifest is read if it is needed."""
-    profiles, enabled, disabled = as_names(profile), as_names(enable), as_names(disable)
-    switches = {"enable": enabled, "disable": disabled}
-    switches |= {v: listed_in(v) for v in ("PATCH_REGISTRY_ENABLE", "PATCH_REGISTRY_DISABLE")}
-    enabled += switches["PATCH_REGISTRY_ENABLE"]
-    is_builtin = os.path.realpath(find_manifest(manifest)) == BUILTIN_MANIFEST
-    if profiles or manifest or not is_builtin or {*enabled, *disabled} - {*registered}:
-        from registry._manifest import load
-
-        declared = load(manifest)
-    else:
-        declared = Manifest()
-    known, near = {*declared.patches, *registered}, suggester()
-    problems = [
-        f"{declared.file}: there is no patch {id_!r}, which {source} names.{near(id_, known)}"
-        for source, ids in switches.items()
-        for id_ in ids
-        if declared.file and id_ not in known
-    ]
-    if problems:
-        raise ManifestError("\n".join(problems))
+    profiles, switches = (
+        as_names(profile),
+        {"enable": as_names(enable), "disable": as_names(disable)},
+    )
+    named = {*switches["enable"], *switches["disable"], *listed_in("PATCH_REGISTRY_ENABLE")}
+    is_builtin = os.path.realpath(file_of(chosen_manifest(manifest))) == BUILTIN_MANIFEST
+    is_needed = profiles or manifest or not is_builtin or named - {*registered}
+    declared = _load(manifest) if is_needed else Manifest()
+    enabled, disabled = _switched(declared, {*declared.patches, *registered}, switches)
     request = select(declared, profiles, enabled, disabled)
     if strays := [patch.id for patch in in_no_profile(declared) if patch.id not in enabled]:
         warn_once(
@@ -70,7 +74,61 @@ def read_request(
     tested = {name for p in patches for block in p.blocks() for name in block.get("options", ())}
     for sentence in Options(request.defaults, options).misspelt({*request.defaults, *tested}):
         warn(sentence)
+    if request.packages and manifest and os.environ.get("PATCH_REGISTRY_MANIFEST"):
+        users = select(_load(None))._replace(patches=(), launched=True)
+        request = request._replace(rulers=(users,))
     return request._replace(patches=patches, options=options)
+
+
+def _load(manifest: ManifestPath) -> Manifest:
+    from registry._manifest import load  # only now, as it imports pydantic
+
+    return load(manifest)
+
+
+def _switched(
+    declared: Manifest, known: set[str], switches: Mapping[str, tuple[str, ...]]
+) -> tuple[list[str], list[str]]:
+    """The long ids to enable and to disable. Those of variables may be another manifest's."""
+    problems, near = [], suggester()
+    ids: dict[str, list[str]] = {"enable": [], "disable": []}
+    for source, name in ((key, name) for key, names in switches.items() for name in names):
+        found = meanings(name, known, declared.name)
+        is_foreign = "/" in name and name.partition("/")[0] not in declared.packages
+        if len(found) > 1:
+            problems.append(f"{declared.file}: {ambiguity(name, found)}")
+        elif found or (is_foreign and source == "disable"):
+            ids[source] += found or [name]
+        else:
+            text = f"there is no patch {name!r}, which {source} names.{near(name, known)}"
+            problems.append(f"{declared.file}: {text}")
+    if problems:
+        raise ManifestError("\n".join(problems))
+    ids["enable"] += named_in("PATCH_REGISTRY_ENABLE", known)
+    for variable in ("PATCH_REGISTRY_ENABLE", "PATCH_REGISTRY_DISABLE"):
+        for name in [name for name in listed_in(variable) if not meanings(name, known)][:20]:
+            if hint := _near_miss(name, known):
+                warn_once(f"{variable} names {name!r}, which is no patch. Did you mean {hint!r}?")
+    return ids["enable"], ids["disable"]
+
+
+def _near_miss(name: str, known: set[str]) -> str | None:
+    """A known id that is nearly this one, and of the same package."""
+    from difflib import get_close_matches
+
+    package, _, short = name.rpartition("/")
+    siblings = {i.rpartition("/")[2]: i for i in known if package in ("", i.rpartition("/")[0])}
+    return next((siblings[match] for match in get_close_matches(short, siblings, 1, 0.75)), None)
+
+
+def named_in(variable: str, known: Collection[str]) -> list[str]:
+    """The known ids that a variable lists, by their long or short names."""
+    ids = []
+    for name in listed_in(variable):
+        if len(found := meanings(name, known)) > 1:
+            raise ManifestError(f"{variable}: {ambiguity(name, found)}")
+        ids += found
+    return ids
 
 
 def select(
@@ -80,31 +138,48 @@ def select(
     disable: Sequence[str] = (),
 ) -> Request:
     """`enable` also adds a patch that the profiles do not have. Disabling wins over it."""
-    known = manifest.profiles
-    problems = [
-        f"{manifest.file}: there is no profile {name!r}."
-        + (suggest(name, known) or f" It has: {', '.join(known) or 'none'}.")
-        for name in profiles
-        if name not in known
-    ]
-    if problems and manifest.file == BUILTIN_MANIFEST:
-        problems += ["This is the bundled manifest, which serves where there is no patches.yaml."]
-    if problems:
-        raise ManifestError("\n".join(problems))
-    named = tuple(profiles) or (("default",) if "default" in known else ())
+    own = meanings("default", manifest.profiles, manifest.name)
+    named = _profiles(manifest, profiles) or tuple(own)
     used = with_ancestors(manifest, named)
     excludes = {profile.name: profile.conflicts for profile in used}
     refuse_conflicting_profiles(excludes)
 
-    defaults = dict(manifest.options)
+    defaults, packages = dict(manifest.options), dict(manifest.packages)
     for profile in used:
         defaults.update(profile.options)
-    ids = [id_ for profile in used for id_ in profile.patches] if used else _loose(manifest)
+        for name in profile.reaches:
+            packages[name] = packages[name].updated(profile.options, is_own=name == profile.package)
+    ids = [id_ for profile in used for id_ in profile.patches]
+    if not profiles and all(
+        manifest.profiles[n].package not in (None, manifest.name) for n in named
+    ):
+        ids += _loose(manifest)
     chosen = [manifest.patches[i] for i in dict.fromkeys([*ids, *enable]) if i in manifest.patches]
     disabled = {p.id: "by `enabled: false`" for p in chosen if not p.enabled and p.id not in enable}
     disabled |= dict.fromkeys(disable, "on request")
+    overrides = dict(manifest.overrides)
+    for id_ in (id_ for id_ in (*enable, *disable) if "/" in id_):
+        overrides[id_] = {**overrides.get(id_, {}), "enabled": id_ not in disable}
     patches = tuple(in_order(chosen, lambda patch: patch))
-    return Request(manifest.file, named, patches, defaults, disabled, excludes, manifest.folders)
+    request = Request(manifest.file, named, patches, defaults, disabled, excludes, manifest.folders)
+    return request._replace(name=manifest.name, packages=packages, overrides=overrides)
+
+
+def _profiles(manifest: Manifest, names: Sequence[str]) -> tuple[str, ...]:
+    """The long names of these profiles."""
+    known, problems = manifest.profiles, []
+    found = {name: meanings(name, known, manifest.name) for name in names}
+    for name, candidates in found.items():
+        if len(candidates) > 1:
+            problems.append(f"{manifest.file}: the profile {ambiguity(name, candidates)}")
+        elif not candidates:
+            advice = suggest(name, known) or f" It has: {', '.join(known) or 'none'}."
+            problems.append(f"{manifest.file}: there is no profile {name!r}.{advice}")
+    if problems and manifest.file == BUILTIN_MANIFEST:
+        problems += ["This is the bundled manifest, which serves where there is no patches.yaml."]
+    if problems:
+        raise ManifestError("\n".join(problems))
+    return tuple(dict.fromkeys(candidates[0] for candidates in found.values()))
 
 
 def in_no_profile(manifest: Manifest) -> list[Patch]:

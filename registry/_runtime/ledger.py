@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any
+from weakref import WeakSet
 
 from registry._binding import pytorch, sources
 from registry._binding.binder import Binder
@@ -28,6 +29,7 @@ from registry._runtime.notices import announce
 from registry._runtime.originals import unpatched_environment
 
 _serials = count()
+_accounts: "WeakSet[Account]" = WeakSet()
 
 
 class Account:
@@ -38,14 +40,16 @@ class Account:
         self.registered: dict[str, Patch] = {}
         self.compat_table: dict[str, Any] = {}  # what registry.compat has registered
         self.failed: tuple[Entry, ...] = ()
+        _accounts.add(self)
 
 
 class Entry:
     """One transaction."""
 
-    def __init__(self, account: Account, plan: Plan) -> None:
+    def __init__(self, account: Account, plan: Plan, rulers: list["Entry"]) -> None:
         self.account = account
         self.plan = plan
+        self.rulers = rulers  # the transactions that had a say in that plan
         self.serial = next(_serials)  # when it was last applied
         self.repeated_by: set[int] = set()  # the threads whose apply found it in effect already
         self.replaced: tuple[Entry, ...] = ()  # those with other options, which it switched off
@@ -59,7 +63,13 @@ class Entry:
         """Whether both are for the same profiles of one manifest and registry."""
         mine, theirs = self.plan.request, other.plan.request
         same_profiles = (mine.file, set(mine.profiles)) == (theirs.file, set(theirs.profiles))
-        return same_profiles and self.account is other.account
+        # A package that applies its manifest does not switch off what the user started it with.
+        same_author = not mine.name or mine.launched == theirs.launched
+        return same_profiles and same_author and self.account is other.account
+
+    def has_options_of(self, other: "Entry") -> bool:
+        mine, theirs = self.plan.options, other.plan.options
+        return mine.keys() == theirs.keys() and all(mine[k].same_as(theirs[k]) for k in mine)
 
     def outcome(self, *, registered: bool) -> list[tuple[Patch, str]]:
         """What it decided for the registered patches, or for the manifest's."""
@@ -74,9 +84,15 @@ class Ledger:
         self.binder = Binder(self._abort)
         self.open: tuple[Entry, ...] = ()
         self.active: dict[object, Activation] = {}
+        self.inherited: set[object] = set()  # the origins of the patches that a worker starts with
+        self.observer: Callable[[Plan], None] | None = None  # of each plan that is to be applied
 
     def key(self, entry: Entry, patch: Patch) -> object:
         """What is equal for two selections of the same patch."""
+        if patch.package:
+            return patch.id
+        if self.inherited and origin(patch) in self.inherited:
+            return origin(patch)  # whichever registry applies it again here, as its own
         return entry.account, patch.file, patch.id
 
     def entries(self, account: Account) -> list[Entry]:
@@ -86,10 +102,16 @@ class Ledger:
         """Its failed transactions, and then the open ones."""
         return [*account.failed, *self.entries(account)]
 
-    def plan(self, request: Request, *, calls: bool = False) -> Plan:
+    def whole_history(self) -> list[Entry]:
+        return [*(entry for account in list(_accounts) for entry in account.failed), *self.open]
+
+    def plan(self, request: Request, among: Sequence[Entry], *, calls: bool = False) -> Plan:
         """The plan for this process. With `calls`, the predicates of its conditions are asked."""
-        environ = unpatched_environment(self.binder.records)
-        return make_plan(request, environ, self._ask if calls else None)
+        environ, others = (
+            unpatched_environment(self.binder.records),
+            [e.plan.request for e in among],
+        )
+        return make_plan(request, environ, self._ask if calls else None, others)
 
     def _ask(self, options: Options, beside: Mapping[str, str], predicate: str) -> Any:
         return self.binder.hook.during(beside, lambda: options.call(sources.load_now(predicate))[0])
@@ -101,15 +123,19 @@ class Ledger:
 
         With `rebind`, its patches that were in effect already go on top of whatever displaced them.
         """
-        new = Entry(account, self.plan(request, calls=True))
+        request = request._replace(account=account.serial)
+        rulers = _rulers(request, self.open)
+        new = Entry(account, self.plan(request, rulers, calls=True), rulers)
         announce(new.plan)
+        if self.observer:
+            self.observer(new.plan)
         if any(t.path.startswith("torch.") for patch in new.plan.to_bind for t in patch.targets):
             pytorch.find_backends()
         kin = [old for old in self.open if old.is_kin(new)]
         alike = [
             old
             for old in kin
-            if old.plan.options.same_as(new.plan.options)
+            if old.has_options_of(new)
             and equal(old.outcome(registered=False), new.outcome(registered=False))
         ]
         repeated = (o for o in alike if equal(*(e.outcome(registered=True) for e in (o, new))))
@@ -191,16 +217,22 @@ class Ledger:
     ) -> None:
         """Make the bindings those of the transactions that `arrange` makes of the open ones."""
         made: dict[object, Activation] = {}  # for all attempts, which reuse what these have built
+        replanned, expected = {}, list(dict.fromkeys(arrange(self.open)))
+        for entry in expected:
+            if (rulers := _rulers(entry.plan.request, expected)) != entry.rulers:
+                replanned[entry] = self.plan(entry.plan.request, rulers, calls=True), rulers
 
         def edit(change: Change) -> None:
             entries = sorted(dict.fromkeys(arrange(self.open)), key=lambda e: e.account.serial)
+            for entry, (plan, rulers) in replanned.items():
+                change.journal.set(entry, plan=plan, rulers=rulers)
             active = {}
             for rank, (key, patch, holder) in enumerate(self._wanted(entries, applied)):
-                activation, plan = self.active.get(key), holder.plan
+                activation, options = self.active.get(key), holder.plan.options[patch.package]
                 retry = activation and activation.skipped and holder is applied
                 if activation is None or retry or not equal(activation.patch, patch):
                     if key not in made or made[key].patch is not patch:
-                        made[key] = Activation(patch, plan.options, plan.request)
+                        made[key] = Activation(patch, options, holder.plan.request)
                         made[key].rank = rank
                     activation = made[key]
                     change.add(activation)
@@ -208,7 +240,7 @@ class Ledger:
                     for binding in activation.bindings:
                         binding.forget_reloaded_source()
                     change.revisit(activation.bindings)
-                change.adjust(activation, plan.options, rank)
+                change.adjust(activation, options, rank)
                 active[key] = activation
             for key, activation in self.active.items():
                 if active.get(key) is not activation:
@@ -228,15 +260,17 @@ class Ledger:
         for account in {entry.account for entry in entries}:
             own = (entry.plan.request.excludes for entry in entries if entry.account is account)
             refuse_conflicting_profiles({k: v for excludes in own for k, v in excludes.items()})
+
+        def say(entry: Entry, patch: Patch) -> tuple[object, ...]:
+            """The latest apply's options; a package's first, as its plan has the user's too."""
+            authority = entry.plan.request.authority(patch.package) if patch.package else ()
+            return [not part for part in authority], entry is applied, entry.serial
+
         wanted: dict[object, tuple[object, Patch, Entry]] = {}
         for entry in entries:
             for patch in entry.plan.to_bind:
                 rival = wanted.get(key := self.key(entry, patch))
-                # A shared patch keeps its place, and takes the latest apply's options.
-                if not rival or (rival[2] is applied, rival[2].serial) < (
-                    entry is applied,
-                    entry.serial,
-                ):
+                if not rival or say(rival[2], patch) < say(entry, patch):  # it keeps its place
                     wanted[key] = key, patch, entry
         return in_order(list(wanted.values()), lambda row: row[1])
 
@@ -258,6 +292,15 @@ class Ledger:
         for entry in doomed:
             if entry.on_failure:
                 entry.on_failure(error)
+
+
+def origin(patch: Patch) -> object:
+    """What is equal for one patch in two processes."""
+    return patch.file or patch.where, patch.id
+
+
+def _rulers(request: Request, entries: Sequence[Entry]) -> list[Entry]:
+    return [e for e in entries if any(e.plan.request.rules(request, p) for p in request.packages)]
 
 
 def _swap(entries: Sequence[Entry], old: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:

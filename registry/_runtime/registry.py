@@ -9,7 +9,7 @@ from registry._model import When
 from registry._plan.options import is_on
 from registry._plan.registration import declare, enter
 from registry._plan.request import ManifestPath, Names, read_request
-from registry._runtime.ledger import Account, default_account, ledger
+from registry._runtime.ledger import Account, Entry, default_account, ledger
 from registry._runtime.originals import original
 from registry._runtime.report import Report
 from registry._runtime.status import forecast, log_summary, report
@@ -57,7 +57,7 @@ class Registry:
         request = read_request(
             profile, manifest, options, enable, disable, self._account.registered
         )
-        return forecast(ledger.plan(request))
+        return forecast(ledger.plan(request._replace(account=self._account.serial), ledger.open))
 
     def apply(
         self,
@@ -79,7 +79,7 @@ class Registry:
         strict = strict or is_on(os.environ.get("PATCH_REGISTRY_STRICT"))
         try:
             request = read_request(profile, manifest, options, enable, disable, account.registered)
-            if request.file and not (request.profiles or request.patches):
+            if request.file and not (request.profiles or request.patches or request.overrides):
                 warn(f"{request.file} has no `default` profile and none was named: no patches.")
             entry = ledger.begin(account, request._replace(strict=strict), lazy=lazy)
         except PatchError as error:
@@ -95,27 +95,35 @@ class Registry:
         """Undo every transaction of this registry."""
         ledger.drop(ledger.history(self._account))
 
-    def status(self) -> Report:
-        """The state of every patch of this registry in this process."""
-        return report(ledger.history(self._account))
+    def status(self, *, process: bool = False) -> Report:
+        """The state of this registry's patches; with `process`, of every registry's.
+
+        The default registry always answers for the named manifests of packages too.
+        """
+        return report(self._history(process))
 
     def original(self, dotted_path: str) -> Any:
         """What a target is without patches, as a wrapper would be given it. Imports the target."""
         return original(ledger.binder, dotted_path)
 
     def worker_env(self) -> dict[str, str]:
-        """Environment variables that give another process this one's profiles and options."""
+        """Variables that give another process the patches of all registries in this one."""
         from registry._workers.environment import for_plans
 
-        return for_plans([entry.plan for entry in ledger.entries(self._account)])
+        return for_plans([entry.plan for entry in ledger.open])
 
-    def verify_ranks(self, group: Any = None) -> None:
+    def verify_ranks(self, group: Any = None, *, process: bool = False) -> None:
         """Raise RankMismatchError on every rank unless all selected the same patches."""
         from registry._workers.ranks import verify
 
-        verify(
-            [(entry.plan, bool(entry.failure)) for entry in ledger.history(self._account)], group
-        )
+        verify([(entry.plan, bool(entry.failure)) for entry in self._history(process)], group)
+
+    def _history(self, process: bool) -> list[Entry]:
+        def is_covered(entry: Entry) -> bool:
+            is_packages = self._account is default_account and bool(entry.plan.request.packages)
+            return process or is_packages or entry.account is self._account
+
+        return list(filter(is_covered, ledger.whole_history()))
 
 
 default: Registry = Registry()

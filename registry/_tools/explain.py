@@ -6,7 +6,7 @@ from typing import Any
 from registry._errors import ConstraintError
 from registry._model import Manifest
 from registry._plan.plan import make_plan
-from registry._plan.request import in_no_profile, listed_in, select, with_ancestors
+from registry._plan.request import in_no_profile, named_in, select, with_ancestors
 from registry._runtime.status import forecast
 
 
@@ -21,16 +21,17 @@ def explanation(
         if any(patch_id in profile.patches for profile in with_ancestors(declared, [name]))
     ]
     request = select(declared, profiles or holders[:1])
-    enabled = patch.enabled or patch_id in listed_in("PATCH_REGISTRY_ENABLE")
+    is_added = patch_id in named_in("PATCH_REGISTRY_ENABLE", declared.patches)
+    enabled = patch.enabled or is_added
     disabled = {} if enabled else {patch_id: "by `enabled: false`"}
     try:
         plan = make_plan(request._replace(patches=(patch,), disabled=disabled, options=options))
         _, state, detail, _ = forecast(plan)[patch_id]
     except ConstraintError as error:
         state, detail = "failed", str(error)
-    if profiles and not set(profiles) & set(holders):
+    if profiles and not set(request.profiles) & set(holders):
         state, detail = "skipped", "it is in none of these profiles"
-    elif patch in in_no_profile(declared) and patch_id not in listed_in("PATCH_REGISTRY_ENABLE"):
+    elif patch in in_no_profile(declared) and not is_added:
         state, detail = "skipped", "it is in no profile"
     targets = [
         {
@@ -51,6 +52,6 @@ def explanation(
         "profiles": holders,
         **{key: getattr(patch, key) for key in about},
         "after": list(patch.after),
-        "env": dict(patch.env),
+        "env": {k: {"default": v} if k in patch.env_defaults else v for k, v in patch.env.items()},
         "targets": targets,
     }

@@ -2,12 +2,13 @@
 
 import os
 import sys
+from collections import defaultdict
 from contextlib import suppress
 from typing import NoReturn
 
 from registry._errors import PatchError, describe
 from registry._log import said, warn
-from registry._runtime.ledger import default_account, ledger
+from registry._runtime.ledger import Account, default_account, ledger, origin
 from registry._runtime.status import log_summary
 from registry._workers.state import AUDIT, PATH, SAID, SEARCH, from_variables
 
@@ -26,10 +27,13 @@ def boot() -> None:
             from registry._tools.audit.recorder import start
 
             start(os.environ[AUDIT])
+        ledger.inherited = {origin(patch) for request in requests for patch in request.patches}
+        accounts = defaultdict(Account, {0: default_account})
         for request in requests:
+            account = accounts[request.account]
             for patch in (patch for patch in request.patches if patch.file is None):
-                default_account.registered.setdefault(patch.id, patch)
-            entry = ledger.begin(default_account, request)
+                account.registered.setdefault(patch.id, patch)
+            entry = ledger.begin(account, request)
             entry.on_failure = _stop
             log_summary(entry)
         if said:

@@ -16,6 +16,7 @@ from registry._plan.request import Request
 from registry._workers.state import PATH, SEARCH, can_travel, to_variables
 
 STARTUP_FOLDER = os.path.join(PACKAGE, "_workers", "site")
+_SWITCHES = ("PATCH_REGISTRY_DISABLE", "PATCH_REGISTRY_BISECT")  # for what a worker applies itself
 
 
 def for_requests(requests: Sequence[Request]) -> dict[str, str]:
@@ -27,12 +28,13 @@ def for_requests(requests: Sequence[Request]) -> dict[str, str]:
 def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
     stranded: list[str] = []
     requests = []
+    read = _options_read(plans)
     for plan in plans:
         if plan.request.file == "registry.compat":
             names = ", ".join(patch.id for patch in plan.request.patches)
             warn(f"workers get registry.compat's patches only by importing your adaptor: {names}.")
         else:
-            requests.append(_request(plan, stranded))
+            requests.append(_request(plan, read, stranded))
     if not requests:
         return {}
     if stranded:
@@ -46,6 +48,7 @@ def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
     )
     own = (os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed))
     variables = {**for_requests(requests), SEARCH: os.pathsep.join(own)}
+    variables |= {name: os.environ[name] for name in _SWITCHES if name in os.environ}
     if _has_startup_file():  # then a worker keeps its own PYTHONPATH, which Ray would replace
         inherited = (*variables.pop("PYTHONPATH").split(os.pathsep)[1:], os.environ.get(PATH))
         variables[PATH] = os.pathsep.join(filter(None, inherited))
@@ -57,19 +60,27 @@ def _has_startup_file() -> bool:
     return any(os.path.isfile(f"{f}/patch_registry_workers.pth") for f in folders if f)
 
 
-def _request(plan: Plan, stranded: list[str]) -> Request:
-    """The plan's request with only what can travel. The rest is added to `stranded`."""
+def _options_read(plans: Sequence[Plan]) -> list[str]:
+    """The options that any patch reads. One registry may pass one for another's patch."""
     from registry._workers.fingerprint import option_names, reader_for
 
-    patches, options, reader = [], {}, reader_for(plan)
+    names: set[str] = set()
+    for plan, reader in zip(plans, map(reader_for, plans), strict=True):
+        names.update(*(option_names(decision.patch, reader) for decision in plan.decisions))
+    return sorted(names)
+
+
+def _request(plan: Plan, read: list[str], stranded: list[str]) -> Request:
+    """The plan's request with only what can travel. The rest is added to `stranded`."""
+    patches, options = [], {}
     for patch in plan.request.patches:
         portable = _portable(patch) if patch.file is None else patch
         if portable is not None and can_travel(portable):
             patches.append(portable)
         else:
             stranded.append(f"patch {patch.id!r} ({patch.where})")
-    for name in sorted({name for patch in patches for name in option_names(patch, reader)}):
-        value = plain(plan.options.get(name))
+    for name in read:
+        value = plain(plan.options[None].passed(name))
         if can_travel(value):
             options[name] = value
         elif value is not UNSET:

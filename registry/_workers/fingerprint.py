@@ -36,7 +36,9 @@ def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
                 what = _describe_source(target.source, target.reference, reader)
                 facts[f"{subject}, target {target.path}"] = f"{target.action} {what}"
                 for name in _parameters(target, reader):
-                    facts[f"{subject}, option {name}"] = _show(plan.options.get(name))
+                    facts[f"{subject}, option {name}"] = _show(
+                        plan.options[patch.package].get(name)
+                    )
                 names = split_path(target.path)[0]
                 modules.add(names[0])
                 packages.add("-".join(names[:2]))

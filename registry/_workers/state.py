@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from registry._errors import PatchError
-from registry._model import Patch, Target
+from registry._model import Patch, Settings, Target
 from registry._plan.request import Request
 
 VARIABLE = "PATCH_REGISTRY_STATE"
@@ -20,7 +20,7 @@ FORMAT = "2"
 _CHUNK = 100_000  # Linux refuses a variable of over 128 KiB
 
 
-_RECORDS = {cls.__name__: cls for cls in (Request, Patch, Target)}
+_RECORDS = {cls.__name__: cls for cls in (Request, Settings, Patch, Target)}
 
 
 def to_variables(requests: Sequence[Request]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import importlib
 import itertools
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -114,49 +115,16 @@ def test_fault_at_a_later_import_undoes_the_transaction(rich, snapshot, monkeypa
     assert (sys.modules["up_late"].h(), os.environ["FAULT_FLAG"]) == ("new", "1")
 
 
-def interrupt_at_each_moment(action, stride):
-    """Ctrl-C as a C function returns, which is when CPython runs signal handlers."""
-    for moment in itertools.count(1, stride):
-        countdown = itertools.count(moment, -1)
-
-        def interrupt(frame, event, _, countdown=countdown):
-            if event == "c_return" and next(countdown) == 1:
-                raise KeyboardInterrupt
-
-        try:
-            sys.setprofile(interrupt)
-            action()
-        except KeyboardInterrupt:
-            pass
-        finally:
-            sys.setprofile(None)
-        if next(countdown) > 0:
-            return
-        yield
-
-
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("step", ["apply", "revert", "import"])
-def test_ctrl_c_at_any_moment_leaves_all_of_a_patch_or_none(project, snapshot, step):
+def test_ctrl_c_at_any_moment_leaves_all_of_a_patch_or_none(project, step):
+    """In a process of its own, where there are few modules to search and so few moments."""
     project.modules(
         up="def f(): return 0\nclass C:\n    def m(): return 0",
-        up_user="from up import f",
-        up_late="def h(): return 0",
-        up_fixes="def plus(original): return lambda: original() + 1",
+        user="from up import f",
+        late="def h(): return 0",
+        fixes="def plus(original): return lambda: original() + 1",
     )
-    up, user = map(importlib.import_module, ("up", "up_user"))
-    for path in ("up.f", "up.C.m", "up_late.h"):
-        registry.register_patch(path, "up_fixes.plus", wrap=True)
-    registry.apply().revert()
-    pristine = snapshot("up")
-    actions = {"apply": registry.apply, "revert": registry.revert}
-    if step != "apply":
-        registry.apply()
-    for _ in interrupt_at_each_moment(actions.get(step, lambda: __import__("up_late")), stride=1):
-        assert len({up.f(), user.f(), up.C.m()}) == 1
-        if (late := sys.modules.pop("up_late", None)) and up.f():
-            assert late.h() == 1
-        registry.revert()
-        assert snapshot("up") == pristine
-        if step != "apply":
-            registry.apply()
+    script = Path(__file__).with_name("interrupted.py")
+    result = project.run(sys.executable, script, step, env={"PYTHONPATH": str(project.root)})
+    assert result.returncode == 0, result.stderr
+    assert int(result.stdout) > 100

@@ -88,3 +88,12 @@ def test_text_goes_to_standard_error(audited):
 def test_without_the_flag_the_replacement_itself_is_bound(audited):
     code = "import up, fixes; print(up.cold is fixes.new)"
     assert audited.cli("run", "--", sys.executable, "-c", code).stdout == "True\n"
+
+
+def test_counted_class_refuses_what_it_refused_and_forked_workers_are_no_finding(project):
+    project.modules(up="class Plain: pass", fixes="class Plain: pass")
+    project.targets("up.Plain: fixes.Plain")
+    code = "import os, up\nif not os.fork(): os._exit(0)\nos.wait()\nup.Plain(1)"
+    errors = project.cli("run", "--audit", "--", sys.executable, "-c", code).stderr
+    assert "TypeError" in errors
+    assert "did not exit normally" not in errors

@@ -8,61 +8,116 @@ import mmap
 import os
 import sys
 import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import Enum
+from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from registry._binding.journal import Attribute, Journal
 from registry._binding.kinds import keep_kind, unwrap
 from registry._binding.records import Binding
 from registry._modules import ABSENT, inherited
+from registry._plan.plan import Plan
 from registry._runtime.ledger import ledger
 from registry._runtime.registry import default
 from registry._tools.audit.leftovers import leftovers
 
 # Each target has two numbers in a process's file: one of these, and its calls.
 UNBOUND, BOUND, COUNTED = range(3)
+MAX_TARGETS = 2**20  # the file is sparse, so unused room costs nothing
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
-TARGETS_FILE = "targets.json"
+MODE_FILE = "mode"  # `list` the patches that are applied, or `count` their calls too
+
+
+class Row(NamedTuple):
+    """A target that a process has met. The first three fields identify it in all processes."""
+
+    patch: str
+    target: str
+    layer: int  # tells apart the targets of one patch that have one path
+    where: str
+    state: str  # as planned
+    detail: str
+
+
+def rows_of(plan: Plan) -> Iterator[Row]:
+    for decision in plan.decisions:
+        seen: Counter[str] = Counter()
+        for target in (*decision.patch.settings(), *decision.patch.targets):
+            detail = decision.left_out.get(target.path, decision.detail)
+            layer, seen[target.path] = seen[target.path], seen[target.path] + 1
+            yield Row(decision.patch.id, target.path, layer, target.where, decision.state, detail)
 
 
 def start(folder: str) -> None:
     if not os.path.isdir(folder):  # another host, or the audit has ended
         return
     recorder = _Recorder(folder)
-    ledger.binder.observer = recorder.observe
+    ledger.observer = recorder.meet
     os.register_at_fork(after_in_child=recorder.forked)
-    atexit.register(recorder.finish)
+    if Path(folder, MODE_FILE).read_text() != "list":
+        ledger.binder.observer = recorder.observe
+        atexit.register(recorder.finish)
 
 
 class _Recorder:
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        with open(os.path.join(folder, TARGETS_FILE), encoding="utf-8") as stream:
-            self.positions = {tuple(key): 2 * n for n, key in enumerate(json.load(stream))}
+        self.rows: list[Row] = []
+        self.positions: dict[tuple[object, ...], int] = {}
         self.counted_classes: set[tuple[type, int]] = set()
-        self.open()
+        self.open(".counts")
 
-    def open(self) -> None:
+    def open(self, suffix: str) -> None:
         """The counts live in a mapped file, as workers end by `os._exit` or by a signal."""
-        size = 8 * (2 * len(self.positions) + 1)
-        descriptor, self.file = tempfile.mkstemp(".counts", dir=self.folder)
-        os.ftruncate(descriptor, size)
-        self.numbers = memoryview(mmap.mmap(descriptor, size)).cast("Q")
+        descriptor, self.file = tempfile.mkstemp(suffix, f"{time.time_ns()}-", self.folder)
+        os.ftruncate(descriptor, 16 * MAX_TARGETS)
+        self.numbers = memoryview(mmap.mmap(descriptor, 16 * MAX_TARGETS)).cast("Q")
         os.close(descriptor)
+        self._save(self.rows)
 
     def forked(self) -> None:
-        self.open()
+        if not os.path.isdir(self.folder):
+            return
+        self.open(".fork.counts")
         # A child of multiprocessing skips atexit, and first drops the finalizers that it inherits.
         if util := sys.modules.get("multiprocessing.util"):
             util.register_after_fork(
                 self, lambda _: util.Finalize(None, self.finish, (False,), exitpriority=-100)
             )
 
+    def meet(self, plan: Plan) -> None:
+        self._add(rows_of(plan))
+
+    def _add(self, rows: Iterable[Row]) -> None:
+        with ledger.binder.lock:
+            new = [row for row in rows if row[:3] not in self.positions]
+            self.positions.update((row[:3], 2 * n) for n, row in enumerate(new, len(self.rows)))
+            self.rows += new
+            self._save(new)
+
+    def _save(self, rows: list[Row]) -> None:
+        with suppress(FileNotFoundError), open(f"{self.file}.rows", "a") as stream:
+            stream.writelines(f"{json.dumps(row)}\n" for row in rows)
+
+    def _position(self, binding: Binding) -> int:
+        target, siblings = binding.target, binding.activation.bindings[: binding.index]
+        layer = sum(b.target.path == target.path and b is not binding for b in siblings)
+        row = Row(binding.activation.patch.id, target.path, layer, target.where, "pending", "")
+        self._add([row])
+        return self.positions[row[:3]]
+
     def observe(self, binding: Binding, result: Any, original: Any) -> Any:
-        position = self.positions.get((binding.activation.patch.id, binding.target.path))
-        if position is None:
+        if (
+            binding.target.action == "stub"
+            and binding.target not in binding.activation.patch.targets
+        ):
             return result
+        position = self._position(binding)
         self.numbers[position] = COUNTED
         if isinstance(result, type):
             self._count_methods(result, position)
@@ -124,6 +179,6 @@ class _Recorder:
             return
         with ledger.binder.lock:
             kept = leftovers(list(ledger.binder.records.bindings())) if with_references else []
-        ends = {"status": default.status().to_dict()["patches"], "references": kept}
+        ends = {"status": default.status(process=True).to_dict()["patches"], "references": kept}
         with open(f"{self.file}.json", "w", encoding="utf-8") as stream:
             json.dump(ends, stream)

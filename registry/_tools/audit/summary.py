@@ -1,26 +1,28 @@
 """Adding up what the processes of an audit recorded."""
 
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from registry._plan.request import Request
-from registry._tools.audit.recorder import COUNTED, TARGETS_FILE, UNBOUND
+from registry._model import meanings
+from registry._tools.audit.recorder import COUNTED, UNBOUND, Row
 
 FINDINGS = ("never bound", "never called", "displaced")
 
 
-def prepare(folder: Path, request: Request) -> None:
-    keys = [
-        (p.id, name) for p in request.patches for name in (*p.env, *(t.path for t in p.targets))
-    ]
-    (folder / TARGETS_FILE).write_text(json.dumps(keys), encoding="utf-8")
+def tallies(folder: Path) -> Iterator[tuple[Row, int, int]]:
+    """Each target of each process, oldest first, with how it was bound and its calls."""
+    for file in sorted(folder.glob("*.counts.rows")):
+        *lines, _ = file.read_text().split("\n")  # a process may be killed in the middle of one
+        with file.with_suffix("").open("rb") as stream:
+            numbers = memoryview(stream.read(16 * len(lines))).cast("Q")
+        for index, line in enumerate(lines):
+            yield Row(*json.loads(line)), numbers[2 * index], numbers[2 * index + 1]
 
 
-def summarise(folder: Path) -> dict[str, Any]:
-    keys = json.loads((folder / TARGETS_FILE).read_text(encoding="utf-8"))
-    counts = [memoryview(file.read_bytes()).cast("Q") for file in folder.glob("*.counts")]
-    counts = [numbers for numbers in counts if len(numbers)]
+def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> dict[str, Any]:
+    """`planned` are listed even if no process met them. `disabled` are the user's ids."""
     ends = [json.loads(text) for f in folder.glob("*.counts.json") if (text := f.read_bytes())]
     reports = [patch for end in ends for patch in end["status"]]
     displaced = {
@@ -30,27 +32,32 @@ def summarise(folder: Path) -> dict[str, Any]:
         if target["state"] == "displaced"
     }
     details = {patch["id"]: patch["detail"] for patch in reports if patch["state"] != "applied"}
+    totals = {row[:3]: (row, UNBOUND, 0) for row in planned}
+    for row, binding, calls in tallies(folder):
+        _, most, earlier = totals.get(row[:3], (row, UNBOUND, 0))
+        totals[row[:3]] = row, max(most, binding), earlier + calls
     targets = []
-    for index, (patch, path) in enumerate(keys):
-        binding = max((numbers[2 * index] for numbers in counts), default=UNBOUND)
-        calls = sum(numbers[2 * index + 1] for numbers in counts)
-        if (patch, path) in displaced:
+    for row, binding, calls in totals.values():
+        if (row.patch, row.target) in displaced:
             state = "displaced"
         elif binding == COUNTED:
             state = "called" if calls else "never called"
         else:
             state = "never bound" if binding == UNBOUND else "bound"
-        detail = details.get(patch, "") if state == "never bound" else ""
-        targets.append(
-            {"patch": patch, "target": path, "state": state, "calls": calls, "detail": detail}
-        )
+        detail = details.get(row.patch, row.detail) if state == "never bound" else ""
+        entry = {"patch": row.patch, "target": row.target, "state": state, "calls": calls}
+        targets.append({**entry, "detail": detail, "declared_at": row.where})
     kept = sorted({tuple(reference) for end in ends for reference in end["references"]})
-    references = [dict(zip(("patch", "target", "holder"), row, strict=True)) for row in kept]
+    processes = list(folder.glob("*.counts"))
+    # A forked worker is normally ended by its parent, and has nothing to add to the parent's list.
+    unforked = [file for file in processes if not file.name.endswith(".fork.counts")]
+    met = {row.patch for row, _, _ in totals.values()}
     return {
-        "processes": len(counts),
-        "cut_short": len(counts) - len(ends),
+        "processes": len(processes),
+        "cut_short": sum(not Path(f"{file}.json").exists() for file in unforked),
         "targets": targets,
-        "references": references,
+        "references": [dict(zip(("patch", "target", "holder"), row, strict=True)) for row in kept],
+        "never_met": [name for name in disabled if not meanings(name, met)],
     }
 
 
@@ -60,11 +67,14 @@ def render(audit: dict[str, Any]) -> str:
         state = {0: row["state"], 1: "called once"}.get(row["calls"], f"{row['calls']} calls")
         state = row["state"] if row["state"] in FINDINGS else state
         detail = f" ({row['detail']})" if row["detail"] else ""
-        lines.append(f"  {state:<14}{row['patch']}: {row['target']}{detail}")
+        # A registered patch has its target's path for an id, and is known by its place.
+        name = row["declared_at"] if row["patch"] == row["target"] else row["patch"]
+        lines.append(f"  {state:<14}{name}: {row['target']}{detail}")
     lines += (
         f"  {'not reached':<14}{row['patch']}: {row['holder']} holds the original {row['target']}"
         for row in audit["references"]
     )
+    lines += (f"  {'never met':<14}{name}, which is to be disabled" for name in audit["never_met"])
     if audit["cut_short"]:
         lines.append(f"  {audit['cut_short']} did not exit normally: only their calls are known.")
     return "\n".join(lines)

@@ -15,7 +15,7 @@ ManifestOption = Annotated[
         "--manifest",
         "-m",
         metavar="FILE",
-        help="The manifest. Default: $PATCH_REGISTRY_MANIFEST, ./patches.yaml, or builtin.",
+        help="FILE or package:path. Default: $PATCH_REGISTRY_MANIFEST, ./patches.yaml, builtin.",
     ),
 ]
 ProfileOption = Annotated[

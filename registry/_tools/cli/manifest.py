@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from registry._errors import ConflictError, ConstraintError, ManifestError, suggest
+from registry._model import ambiguity, meanings
 from registry._tools.cli.common import (
     DisableOption,
     EnableOption,
@@ -112,10 +113,13 @@ def explain(
     from registry._tools.explain import explanation
 
     declared = load(manifest)
-    if patch_id not in declared.patches:
+    found = meanings(patch_id, declared.patches, declared.name)
+    if len(found) > 1:
+        raise ManifestError(f"{declared.file}: {ambiguity(patch_id, found)}")
+    if not found:
         near = suggest(patch_id, declared.patches)
         raise ManifestError(f"{declared.file}: there is no patch {patch_id!r}.{near}")
-    facts = explanation(declared, patch_id, as_names(profile), parse_options(option))
+    facts = explanation(declared, found[0], as_names(profile), parse_options(option))
     if as_json:
         print_json(facts)
     else:

@@ -1,0 +1,11 @@
+"""The replacements that patches.yaml names."""
+
+import functools
+
+
+def rounded(original, *, digits):
+    @functools.wraps(original)
+    def mean(data):
+        return round(original(data), digits)
+
+    return mean

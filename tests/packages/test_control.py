@@ -1,0 +1,152 @@
+"""Packages that apply their own patches, and the user who has the last word."""
+
+import importlib
+import json
+import os
+import sys
+
+import pytest
+
+import registry
+
+PYTHON = sys.executable
+ALPHA = 'include: ["alpha:npu/patches.yaml"]\n'
+OFF = "patches: {alpha/fast: {enabled: false}}"
+
+
+@pytest.mark.parametrize(
+    ("manifest", "flags", "variables"),
+    [
+        ("", None, {"PATCH_REGISTRY_DISABLE": "alpha/fast"}),
+        ("", ["--disable", "alpha/fast"], {}),
+        (ALPHA, ["--disable", "fast", "-m", "mine.yaml"], {}),
+        (OFF, ["-m", "mine.yaml"], {}),
+        (ALPHA + OFF, ["-m", "mine.yaml"], {}),
+        (OFF, None, {"PATCH_REGISTRY_MANIFEST": "mine.yaml"}),
+    ],
+)
+def test_what_the_user_switches_off_stays_off(frameworks, manifest, flags, variables):
+    frameworks.manifest(manifest, "mine.yaml")
+    launcher = [] if flags is None else [PYTHON, "-m", "registry", "run", *flags, "--"]
+    result = frameworks.run(*launcher, PYTHON, "job.py", env=variables)
+    assert result.stdout.split()[0] == "f", result.stderr
+    assert "fast" in (flags or ()) or result.stdout == "f beta(g)\n"
+
+
+@pytest.mark.parametrize("first", ["user", "package"])
+def test_users_manifest_rules_while_it_is_in_effect(frameworks, first):
+    frameworks.manifest(OFF)
+    import up
+
+    if first == "package":
+        importlib.import_module("alpha")
+    with registry.apply():
+        alpha = importlib.import_module("alpha")
+        assert (up.f(), alpha.own.status()["alpha/fast"].state) == ("f", "disabled")
+    assert up.f() == "alpha(f)"
+
+
+@pytest.mark.parametrize("first", ["user", "package"])
+@pytest.mark.parametrize("last_to_revert", ["user", "package"])
+@pytest.mark.parametrize("given_by", ["argument", "manifest"])
+def test_one_layer_with_the_users_options(frameworks, first, last_to_revert, given_by):
+    frameworks.manifest(ALPHA + "options: {tag: mine}" * (given_by == "manifest"))
+    import up
+
+    if first == "package":
+        importlib.import_module("alpha")
+    registry.apply(options={"tag": "mine"} if given_by == "argument" else None)
+    own = importlib.import_module("alpha").own
+    assert up.f() == "mine(f)"
+    (own if last_to_revert == "user" else registry).revert()
+    assert up.f() == ("mine(f)" if last_to_revert == "user" else "alpha(f)")
+    own.revert()
+    registry.revert()
+    assert up.f() == "f"
+
+
+def test_options_given_to_run_outlast_a_package_that_uses_the_default_registry(frameworks):
+    code = "import registry, up; registry.apply(manifest='alpha:npu/patches.yaml'); print(up.f())"
+    flags = ("-m", "alpha:npu/patches.yaml", "-o", "tag=mine")
+    assert frameworks.cli("run", *flags, "--", PYTHON, "-c", code).stdout == "mine(f)\n"
+
+
+@pytest.mark.parametrize(("exported", "expected"), [(None, "alpha"), ("7200", "7200")])
+def test_variable_default_yields(frameworks, monkeypatch, exported, expected):
+    if exported:
+        monkeypatch.setenv("SOME_TIMEOUT", exported)
+    alpha, beta = map(importlib.import_module, ("alpha", "beta"))
+    assert os.environ["SOME_TIMEOUT"] == expected
+    frameworks.manifest("patches: {mine: {env: {SOME_TIMEOUT: '1'}}}")
+    with registry.apply():
+        assert os.environ["SOME_TIMEOUT"] == "1"
+    alpha.own.revert()
+    beta.own.revert()
+    assert os.environ.get("SOME_TIMEOUT") == exported
+
+
+def test_conflict_names_both_and_the_way_out_and_leaves_the_first(frameworks):
+    for name in ("alpha", "beta"):
+        text = f"name: {name}\npatches: {{fast: {{targets: {{up.f: {name}.fix.new}}}}}}"
+        frameworks.manifest(text, f"{name}/npu/patches.yaml")
+    import alpha  # noqa: F401
+    import up
+
+    with pytest.raises(registry.ConflictError, match=r"DISABLE=alpha/fast or \w+=beta/fast"):
+        import beta  # noqa: F401
+    assert up.f() == "alpha"
+
+
+def test_late_failure_of_one_package_leaves_the_other(frameworks, states):
+    frameworks.modules(late="")
+    frameworks.manifest(
+        "name: beta\npatches: {x: {targets: {late.f: {value: 1}}}}", "beta/npu/patches.yaml"
+    )
+    import alpha  # noqa: F401
+    import beta  # noqa: F401
+    import up
+
+    with pytest.raises(registry.TargetError):
+        import late  # noqa: F401
+    assert up.f() == "alpha(f)"
+    assert states() == {"beta/x": "failed", "alpha/fast": "applied", "alpha/timeout": "applied"}
+
+
+def test_status_of_the_whole_process(frameworks):
+    import alpha
+
+    other = registry.Registry()
+    other.register_patch("up.g", len)
+    other.apply()
+    assert list(other.status()) == ["up.g"]
+    assert list(registry.status()) == list(alpha.own.status()) == ["alpha/fast", "alpha/timeout"]
+    assert list(other.status(process=True)) == ["alpha/fast", "alpha/timeout", "up.g"]
+
+
+@pytest.mark.parametrize("code", ["import up; print(up.f(), up.g())", "import job"])
+def test_worker_gets_each_registrys_patches_once(frameworks, code):
+    frameworks.manifest(
+        "patches: {x: {targets: {up.g: {wrap: beta.fix.tagged}}}}", "beta/plain.yaml"
+    )
+    frameworks.write(
+        "beta/__init__.py",
+        "import registry\nregistry.Registry().apply(manifest='beta:plain.yaml', options={'tag': 'b'})",
+    )
+    import alpha
+    import beta  # noqa: F401
+
+    assert frameworks.python(code, env=alpha.own.worker_env()) == "alpha(f) b(g)"
+
+
+def test_audit_covers_packages_and_lists_ids_that_nobody_had(frameworks):
+    flags = ("--audit", "--json", "--disable", "beta/fast", "--disable", "gamma/fast")
+    audit = json.loads(frameworks.cli("run", *flags, "--", PYTHON, "job.py").stdout)
+    rows = {row["patch"]: (row["state"], row["calls"]) for row in audit["targets"]}
+    assert (rows["alpha/fast"], rows["beta/fast"]) == (("called", 1), ("never bound", 0))
+    assert audit["never_met"] == ["gamma/fast"]
+
+
+def test_bisect_learns_the_patches_from_a_first_run(frameworks):
+    code = "import job, up; assert up.g() == 'g'"
+    result = frameworks.cli("bisect", "--json", "--", PYTHON, "-c", code)
+    assert json.loads(result.stdout)["culprits"] == ["beta/fast"]
