@@ -117,8 +117,8 @@ class ImportHook:
         has_siblings = path is None and any(list(self.holders.values()))
         if not (watched or has_siblings) or (search := (get_ident(), name)) in self._searching:
             return None
-        self._searching.add(search)  # other hooks ask all finders too, and so come back here
         try:
+            self._searching.add(search)  # other hooks ask all finders too, and so come back here
             spec = find_spec(name, path, target) or (self._sibling(name) if has_siblings else None)
         finally:
             self._searching.discard(search)

@@ -217,15 +217,21 @@ class Ledger:
     ) -> None:
         """Make the bindings those of the transactions that `arrange` makes of the open ones."""
         made: dict[object, Activation] = {}  # for all attempts, which reuse what these have built
-        replanned, expected = {}, list(dict.fromkeys(arrange(self.open)))
-        for entry in expected:
-            if (rulers := _rulers(entry.plan.request, expected)) != entry.rulers:
-                replanned[entry] = self.plan(entry.plan.request, rulers, calls=True), rulers
+        plans: dict[tuple[Entry, ...], Plan] = {}  # made anew, by transaction and its new rulers
+
+        def replan(entry: Entry, *rulers: Entry) -> None:
+            plans[(entry, *rulers)] = self.plan(entry.plan.request, rulers, calls=True)
 
         def edit(change: Change) -> None:
             entries = sorted(dict.fromkeys(arrange(self.open)), key=lambda e: e.account.serial)
-            for entry, (plan, rulers) in replanned.items():
-                change.journal.set(entry, plan=plan, rulers=rulers)
+            for entry in entries:
+                rulers = _rulers(entry.plan.request, entries)
+                if plan := plans.get((entry, *rulers)):
+                    change.journal.set(entry, plan=plan, rulers=rulers)
+                elif rulers != entry.rulers:
+                    change.needs.append(partial(replan, entry, *rulers))
+            if change.needs:
+                return
             active = {}
             for rank, (key, patch, holder) in enumerate(self._wanted(entries, applied)):
                 activation, options = self.active.get(key), holder.plan.options[patch.package]
