@@ -1,0 +1,141 @@
+"""Finding a piece of code, in which `$X` stands for any expression, in a function's syntax tree."""
+
+import ast
+import textwrap
+import warnings
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
+
+# Written in place of `$`, so that Python reads `$X` as a name. Such a name is called a hole.
+DOLLAR = "_DOLLAR_"
+
+# Fields that do not count in a comparison. With `ctx` among them, `x = 1` holds the expression `x`.
+_IGNORED = frozenset({"ctx", "kind", "simple", "type_comment"})
+
+
+class Source:
+    """A text and its statements. Positions in it count bytes, as those of `ast` do."""
+
+    def __init__(self, text: str) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # an odd escape in upstream's text is not news
+            self.body = ast.parse(text).body
+        self.text = text
+        self.data = text.encode()
+        self.lines = self.data.splitlines(keepends=True)
+        self.starts = [0, *accumulate(map(len, self.lines))]
+
+    def span(self, node: Any) -> tuple[int, int]:
+        start = self.starts[first_line(node) - 1] + node.col_offset
+        return start, self.starts[node.end_lineno - 1] + node.end_col_offset
+
+    def indent(self, node: Any) -> bytes:
+        """The indentation of the line on which a node starts."""
+        line = self.lines[first_line(node) - 1]
+        return line[: len(line) - len(line.lstrip())]
+
+
+@dataclass(eq=False)
+class Match:
+    """One expression, or a run of statements, that stands at `parent.attribute[index]`."""
+
+    nodes: list[Any]
+    parent: ast.AST
+    attribute: str
+    index: int
+    fstring: ast.JoinedStr | None  # the outermost one around it
+    holes: dict[str, ast.expr] = field(default_factory=dict)
+    spelt_out: list[ast.AST] = field(default_factory=list)  # the nodes that no hole stands for
+
+
+def first_line(node: Any) -> int:
+    """The line on which a node starts, with its decorators."""
+    line: int = (getattr(node, "decorator_list", None) or [node])[0].lineno
+    return line
+
+
+def snippet(text: str) -> Source:
+    """Parse a `find` or a `with`. In the tree, a `$` inside a string is a `$` again."""
+    if text.lstrip("\r\n").startswith((" ", "\t")):
+        text = textwrap.dedent(text)
+    source = Source(text.replace("\r\n", "\n").strip().replace("$", DOLLAR))
+    for node in nodes_of(source):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            node.value = node.value.replace(DOLLAR, "$")
+        elif isinstance(node, ast.Constant) and isinstance(node.value, bytes):
+            node.value = node.value.replace(DOLLAR.encode(), b"$")
+    return source
+
+
+def nodes_of(source: Source) -> list[ast.AST]:
+    return [node for statement in source.body for node in ast.walk(statement)]
+
+
+def expression_of(source: Source) -> ast.expr | None:
+    """The expression that is all of a source, if there is one."""
+    if len(source.body) == 1 and isinstance(source.body[0], ast.Expr):
+        return source.body[0].value
+    return None
+
+
+def is_hole(node: object) -> bool:
+    return isinstance(node, ast.Name) and node.id.startswith(DOLLAR)
+
+
+def search(function: ast.AST, pattern: list[Any]) -> list[Match]:
+    """Every match in the function's body. A match comes before those that lie inside it."""
+    matches = []
+    kind = type(pattern[0])
+    pending: list[tuple[ast.AST, ast.JoinedStr | None]] = [(function, None)]
+    while pending:
+        parent, fstring = pending.pop()
+        if fstring is None and isinstance(parent, ast.JoinedStr):
+            fstring = parent
+        for name in ("body",) if parent is function else parent._fields:
+            if name in _IGNORED:
+                continue
+            value = getattr(parent, name)
+            children = value if isinstance(value, list) else (value,)
+            for index, child in enumerate(children):
+                if isinstance(child, ast.AST):
+                    pending.append((child, fstring))
+                if type(child) is kind and not _is_fstring_text(parent, name):
+                    nodes = list(children[index : index + len(pattern)])
+                    match = Match(nodes, parent, name, index, fstring)
+                    if same(pattern, nodes, match):
+                        matches.append(match)
+    return matches
+
+
+def same(pattern: Any, code: Any, match: Match | None = None) -> bool:
+    """Whether two trees are the same syntax. Given a match, holes fit and are recorded there."""
+    if match and is_hole(pattern):
+        if not isinstance(code, ast.expr) or isinstance(code, ast.Starred):
+            return False
+        return same(match.holes.setdefault(pattern.id, code), code)
+    if type(pattern) is not type(code):  # also tells 1 from 1.0 and True
+        return False
+    if isinstance(pattern, list):
+        pairs = zip(pattern, code, strict=False)
+        return len(pattern) == len(code) and all(same(*pair, match) for pair in pairs)
+    if not isinstance(pattern, ast.AST):
+        return bool(pattern == code)
+    if match:
+        match.spelt_out.append(code)
+    if isinstance(pattern, ast.JoinedStr):
+        return same(_parts(pattern), _parts(code), match)
+    for name in pattern._fields:
+        if name not in _IGNORED and not same(getattr(pattern, name), getattr(code, name), match):
+            return False
+    return True
+
+
+def _is_fstring_text(parent: ast.AST, attribute: str) -> bool:
+    """The literal parts of an f-string look like expressions in the tree, but are none."""
+    return isinstance(parent, ast.JoinedStr) or attribute == "format_spec"
+
+
+def _parts(fstring: ast.JoinedStr) -> list[ast.expr]:
+    """Python 3.12 leaves empty pieces in an f-string, depending on how it is written."""
+    return [part for part in fstring.values if getattr(part, "value", None) != ""]
