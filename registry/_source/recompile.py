@@ -1,0 +1,199 @@
+"""The code object of a live function, compiled again from its edited source."""
+
+import __future__
+
+import ast
+import hashlib
+import inspect
+import io
+import keyword
+import linecache
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from types import CodeType
+from typing import Any
+
+from registry._source.edits import Edit, EditError, FunctionText
+from registry._source.matching import first_line
+from registry._source.unwrapping import function_behind
+
+__all__ = ["edited", "function_behind", "spelling"]
+
+_FUTURES = __future__.annotations.compiler_flag  # the only one that still changes anything
+_GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+
+_BLOCK = re.compile(
+    r"([ \t]*)(?:class\s+(\w+)\s*[(:]"
+    r"|(if|elif|else|try|except|finally|with|for|while|match|case)\b|def\s|async\s|class\s)"
+)
+# A definition is matched only to pass over the imports inside it.
+_IMPORT_OR_DEFINITION = re.compile(
+    r"\n(?:[ \t]*(?:from \S+ )?import (\([^)]*|[^#\n]*)|(?:def|class) .*(?:\n+[ \t)#].*)*)"
+)
+
+# The real file and the lines of each edited text, by the file name that its code bears. The name
+# follows from the text, so making an edit again adds nothing.
+_edited_files: dict[str, tuple[str, list[str]]] = {}
+
+
+def spelling(name: str, owner: str) -> str:
+    """The global for a `using` name. A class would mangle one that began with two underscores."""
+    return f"_using_{name}_{_digest(owner)}"
+
+
+def edited(
+    code: CodeType,
+    module_globals: dict[str, Any],
+    edits: Sequence[Edit],
+    using: Mapping[str, str],
+) -> CodeType:
+    """The code with the edits made, ready to be a function's `__code__`. It may be edited again."""
+    path, lines = _read(code, module_globals)
+    function, before, after = _locate(code, path, lines)
+    text = function.edited(edits, using)
+    new_lines = [*lines[: function.line - 1], *io.StringIO(text), *lines[function.end :]]
+    # The angle brackets keep `linecache`, should it be cleared, from asking the module's loader
+    # for the text. It would get the unedited one, and TorchScript would compile that.
+    filename = f"<edited {_digest(''.join(new_lines))} {path}>"
+    try:
+        new = _compile(before + text + after, filename, code)
+    except SyntaxError as error:
+        raise EditError(
+            f"The edited function does not compile: {error.msg}. Change `with`."
+        ) from None
+    assert new is not None  # only the body has changed
+    _refuse_misfit(code, new)
+    _edited_files[filename] = path, new_lines
+    linecache.cache[filename] = 0, None, new_lines, filename  # with no time, it is never stale
+    if "__name__" in module_globals:
+        inspect.modulesbyfile[os.path.abspath(filename)] = module_globals["__name__"]
+    return new
+
+
+def _read(code: CodeType, module_globals: dict[str, Any]) -> tuple[str, list[str]]:
+    path = code.co_filename
+    if code.co_name == "<lambda>":
+        raise EditError("It is a lambda, and only a `def` can be edited. Replace or wrap it.")
+    if path in _edited_files:
+        return _edited_files[path]
+    if path.startswith("<frozen "):
+        path = module_globals.get("__file__", path)
+    linecache.checkcache(path)
+    if lines := linecache.getlines(path, module_globals):
+        return path, lines
+    raise EditError(f"{code.co_name}() has no source in {path}. Replace or wrap it.")
+
+
+def _locate(code: CodeType, path: str, lines: list[str]) -> tuple[FunctionText, str, str]:
+    """The function's text, and text to go before and after it that makes it compile to `code`."""
+    with suppress(EditError, SyntaxError):
+        function = FunctionText(lines, code.co_firstlineno)
+        for before, after in _surroundings(lines, function):
+            again = _compile(before + function.text + after, path, code)
+            if again == code:
+                return function, before, after
+    raise EditError(
+        f"{path}:{code.co_firstlineno} does not compile to the {code.co_name}() that is running."
+        " If the file changed since it was imported, start the program again. If an import hook"
+        " or a decorator rewrote the function, replace or wrap it."
+    )
+
+
+def _surroundings(lines: list[str], function: FunctionText) -> Iterator[tuple[str, str]]:
+    """First a sketch of the function's module, which is quick to compile; then the module."""
+    headers = _headers(lines, function.line)
+    if headers is not None:
+        # CPython compiles `name.method()` differently if the module imports `name`.
+        imports = "".join(f"import {name}\n" for name in _imported(lines))
+        yield "".join(headers) + "\n" * (function.line - 1 - len(headers)), imports
+    yield "".join(lines[: function.line - 1]), "".join(lines[function.end :])
+
+
+def _headers(lines: list[str], line: int) -> list[str] | None:
+    """A line for each block around a function; None if one may have variables that it can see."""
+    headers: list[str] = []
+    indent = re.split(r"\S", lines[line - 1], maxsplit=1)[0]
+    for at in reversed(range(line - 1)):
+        if not indent:
+            break
+        if not lines[at].startswith(indent) and (block := _BLOCK.match(lines[at])):
+            between = "".join(lines[at : line - 1])
+            may_be_in_string = between.count('"""') % 2 or between.count("'''") % 2
+            indent, class_name, statement = block.groups()
+            if may_be_in_string or not (class_name or statement):
+                return None
+            headers.insert(
+                0, f"{indent}class {class_name}:\n" if class_name else f"{indent}if _:\n"
+            )
+    return None if indent else headers
+
+
+def _imported(lines: list[str]) -> set[str]:
+    """The names that a module seems to import outside its functions and classes."""
+    clauses = "\n,".join(_IMPORT_OR_DEFINITION.findall("\n" + "".join(lines)))
+    names = re.findall(r"[,(]\s*(?:[\w.]+ as )?(\w+)", "," + re.sub("#.*", "", clauses))
+    return {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
+
+
+def _compile(text: str, filename: str, old: CodeType) -> CodeType | None:
+    """Compile a module without running it, and pick the function that stands where `old` did."""
+
+    def pick(module: str | ast.Module) -> CodeType | None:
+        futures = old.co_flags & _FUTURES
+        pending: list[CodeType] = [compile(module, filename, "exec", futures, dont_inherit=True)]
+        for code in pending:
+            if (code.co_name, code.co_firstlineno) == (old.co_name, old.co_firstlineno):
+                # `types.coroutine` sets this flag after the function is compiled.
+                flags = code.co_flags | old.co_flags & inspect.CO_ITERABLE_COROUTINE
+                return code.replace(co_flags=flags)
+            pending += (const for const in code.co_consts if isinstance(const, CodeType))
+        return None
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # upstream's were given when it was imported
+        new = pick(text)
+        if new and set(old.co_freevars) - set(new.co_freevars):
+            return pick(_keeping_cells(ast.parse(text), old))
+        return new
+
+
+def _keeping_cells(module: ast.Module, old: CodeType) -> ast.Module:
+    """A function's closure is fixed, so its code must name every cell, if only after `return`."""
+    for node in ast.walk(module):
+        is_function = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        if is_function and first_line(node) == old.co_firstlineno:
+            function: Any = node
+            unreachable = ast.parse("; ".join(["return", *old.co_freevars]))
+            function.body += ast.increment_lineno(unreachable, function.end_lineno - 1).body
+    return module
+
+
+def _refuse_misfit(old: CodeType, new: CodeType) -> None:
+    gained = sorted(set(new.co_freevars) - set(old.co_freevars))
+    if "__class__" in gained:
+        raise EditError(
+            "The edit brings `super` or `__class__` into a method that had neither, which needs a"
+            " new closure cell. Call the base class by name, as in `Base.method(self)`."
+        )
+    if gained:
+        raise EditError(
+            f"The edit uses {gained[0]!r} of the enclosing scope, which needs a new closure cell."
+            " Edit the enclosing function, or give the value through `using`."
+        )
+    if lost := sorted(set(old.co_freevars) - set(new.co_freevars)):
+        raise EditError(
+            f"The edit binds {lost[0]!r}, which the function takes from the enclosing scope."
+            " Use another name, or declare it `nonlocal`."
+        )
+    if (old.co_flags ^ new.co_flags) & _GENERATORS:
+        raise EditError(
+            "The edit changes whether the function is a generator, which Python 3.13 deprecates"
+            " and its decorators would not notice. Replace or wrap the function."
+        )
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
