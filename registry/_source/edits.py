@@ -14,7 +14,6 @@ from registry._source.matching import (
     expression_of,
     first_line,
     is_hole,
-    nodes_of,
     search,
     snippet,
 )
@@ -139,7 +138,7 @@ def _parse_edit(find: str, with_: str) -> tuple[Source, Source]:
     expression = expression_of(old)
     if not old.body or is_hole(expression):
         raise EditError(f"`find` is {find!r}, which names no code. Write the code to change.")
-    if unknown := sorted(_holes(new) - _holes(old)):
+    if "$" in with_ and (unknown := sorted(_holes(new) - _holes(old))):
         raise EditError(f"`with` uses {', '.join(unknown)}, which `find` lacks. Name it in `find`.")
     if expression and not expression_of(new) and not isinstance(expression, _MAY_STAND_ALONE):
         raise EditError(_not_an_expression(find))
@@ -154,7 +153,7 @@ def _parse(key: str, text: str) -> Source:
             f"`{key}` does not parse ({getattr(error, 'msg', error)}): {_quoted(text)}."
             " Write an expression, or whole statements."
         ) from None
-    for node in nodes_of(source) if "$" in text else ():
+    for node in source.nodes if "$" in text else ():
         for name in _identifiers(node):
             if DOLLAR in name and not (
                 is_hole(node) and name.count(DOLLAR) == 1 and name != DOLLAR
@@ -174,12 +173,12 @@ def _identifiers(node: ast.AST) -> list[str]:
 
 
 def _holes(source: Source) -> set[str]:
-    names = (node.id for node in nodes_of(source) if isinstance(node, ast.Name))
+    names = (node.id for node in source.nodes if isinstance(node, ast.Name))
     return {name.replace(DOLLAR, "$") for name in names if name.startswith(DOLLAR)}
 
 
 def _refuse_rebinding(new: Source, using: Mapping[str, str]) -> None:
-    for node in nodes_of(new) if using else ():
+    for node in new.nodes if using else ():
         is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
         if not is_read and not isinstance(node, ast.Attribute | ast.keyword | ast.ImportFrom):
             for name in using.keys() & _identifiers(node):

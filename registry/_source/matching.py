@@ -4,6 +4,7 @@ import ast
 import textwrap
 import warnings
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -25,6 +26,10 @@ class Source:
         self.data = text.encode()
         self.lines = self.data.splitlines(keepends=True)
         self.starts = [0, *accumulate(map(len, self.lines))]
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        return [node for statement in self.body for node in ast.walk(statement)]
 
     def span(self, node: Any) -> tuple[int, int]:
         start = self.starts[first_line(node) - 1] + node.col_offset
@@ -60,16 +65,12 @@ def snippet(text: str) -> Source:
     if text.lstrip("\r\n").startswith((" ", "\t")):
         text = textwrap.dedent(text)
     source = Source(text.replace("\r\n", "\n").strip().replace("$", DOLLAR))
-    for node in nodes_of(source):
+    for node in source.nodes if "$" in text else ():
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             node.value = node.value.replace(DOLLAR, "$")
         elif isinstance(node, ast.Constant) and isinstance(node.value, bytes):
             node.value = node.value.replace(DOLLAR.encode(), b"$")
     return source
-
-
-def nodes_of(source: Source) -> list[ast.AST]:
-    return [node for statement in source.body for node in ast.walk(statement)]
 
 
 def expression_of(source: Source) -> ast.expr | None:
@@ -92,13 +93,11 @@ def search(function: ast.AST, pattern: list[Any]) -> list[Match]:
         parent, fstring = pending.pop()
         if fstring is None and isinstance(parent, ast.JoinedStr):
             fstring = parent
-        for name in ("body",) if parent is function else parent._fields:
-            if name in _IGNORED:
-                continue
+        for name in ("body",) if parent is function else _fields(type(parent)):
             value = getattr(parent, name)
-            children = value if isinstance(value, list) else (value,)
+            children = value if type(value) is list else (value,)
             for index, child in enumerate(children):
-                if isinstance(child, ast.AST):
+                if isinstance(child, ast.AST) and type(child) is not ast.Name:
                     pending.append((child, fstring))
                 if type(child) is kind and not _is_fstring_text(parent, name):
                     nodes = list(children[index : index + len(pattern)])
@@ -110,25 +109,35 @@ def search(function: ast.AST, pattern: list[Any]) -> list[Match]:
 
 def same(pattern: Any, code: Any, match: Match | None = None) -> bool:
     """Whether two trees are the same syntax. Given a match, holes fit and are recorded there."""
-    if match and is_hole(pattern):
-        if not isinstance(code, ast.expr) or isinstance(code, ast.Starred):
+    pending = [(pattern, code)]
+    for ours, theirs in pending:
+        kind = type(ours)
+        if match and is_hole(ours):
+            is_expression = isinstance(theirs, ast.expr) and not isinstance(theirs, ast.Starred)
+            if not (is_expression and same(match.holes.setdefault(ours.id, theirs), theirs)):
+                return False
+        elif kind is not type(theirs):  # also tells 1 from 1.0 and True
             return False
-        return same(match.holes.setdefault(pattern.id, code), code)
-    if type(pattern) is not type(code):  # also tells 1 from 1.0 and True
-        return False
-    if isinstance(pattern, list):
-        pairs = zip(pattern, code, strict=False)
-        return len(pattern) == len(code) and all(same(*pair, match) for pair in pairs)
-    if not isinstance(pattern, ast.AST):
-        return bool(pattern == code)
-    if match:
-        match.spelt_out.append(code)
-    if isinstance(pattern, ast.JoinedStr):
-        return same(_parts(pattern), _parts(code), match)
-    for name in pattern._fields:
-        if name not in _IGNORED and not same(getattr(pattern, name), getattr(code, name), match):
+        elif kind is list:
+            if len(ours) != len(theirs):
+                return False
+            pending += zip(ours, theirs, strict=True)
+        elif isinstance(ours, ast.AST):
+            if match:
+                match.spelt_out.append(theirs)
+            if kind is ast.JoinedStr:
+                pending.append((_parts(ours), _parts(theirs)))
+            else:
+                for name in _fields(kind):
+                    pending.append((getattr(ours, name), getattr(theirs, name)))
+        elif ours != theirs:
             return False
     return True
+
+
+@cache
+def _fields(kind: Any) -> list[str]:
+    return [name for name in kind._fields if name not in _IGNORED]
 
 
 def _is_fstring_text(parent: ast.AST, attribute: str) -> bool:
@@ -136,6 +145,6 @@ def _is_fstring_text(parent: ast.AST, attribute: str) -> bool:
     return isinstance(parent, ast.JoinedStr) or attribute == "format_spec"
 
 
-def _parts(fstring: ast.JoinedStr) -> list[ast.expr]:
+def _parts(fstring: Any) -> list[ast.expr]:
     """Python 3.12 leaves empty pieces in an f-string, depending on how it is written."""
     return [part for part in fstring.values if getattr(part, "value", None) != ""]

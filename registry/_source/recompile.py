@@ -13,6 +13,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from types import CodeType
 from typing import Any
 
@@ -107,7 +108,7 @@ def _surroundings(lines: list[str], function: FunctionText) -> Iterator[tuple[st
     headers = _headers(lines, function.line)
     if headers is not None:
         # CPython compiles `name.method()` differently if the module imports `name`.
-        imports = "".join(f"import {name}\n" for name in _imported(lines))
+        imports = _imports("".join(lines))
         yield "".join(headers) + "\n" * (function.line - 1 - len(headers)), imports
     yield "".join(lines[: function.line - 1]), "".join(lines[function.end :])
 
@@ -131,11 +132,13 @@ def _headers(lines: list[str], line: int) -> list[str] | None:
     return None if indent else headers
 
 
-def _imported(lines: list[str]) -> set[str]:
-    """The names that a module seems to import outside its functions and classes."""
-    clauses = "\n,".join(_IMPORT_OR_DEFINITION.findall("\n" + "".join(lines)))
+@lru_cache(maxsize=64)
+def _imports(text: str) -> str:
+    """One import of all that a module seems to import outside its functions and classes."""
+    clauses = "\n,".join(_IMPORT_OR_DEFINITION.findall("\n" + text))
     names = re.findall(r"[,(]\s*(?:[\w.]+ as )?(\w+)", "," + re.sub("#.*", "", clauses))
-    return {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
+    names = [name for name in names if name.isidentifier() and not keyword.iskeyword(name)]
+    return f"import {', '.join(names)}\n" if names else ""
 
 
 def _compile(text: str, filename: str, old: CodeType) -> CodeType | None:

@@ -11,11 +11,11 @@ from contextlib import suppress
 from itertools import product
 from typing import Any
 
-from registry._source.matching import DOLLAR, Match, Source, first_line, nodes_of, same
+from registry._source.matching import DOLLAR, Match, Source, first_line, same
 
 Splice = tuple[int, int, bytes]  # start, end, and what to write there
 
-# The kinds of expression that are written without parentheses, in one attempt after another.
+# What is written without parentheses in each attempt: everything, then atoms, then the least.
 _NEVER_ENCLOSED = (ast.stmt, ast.Slice, ast.Starred)
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
 _BARE = ((ast.AST,), (*_NEVER_ENCLOSED, *_ATOMS), _NEVER_ENCLOSED)
@@ -39,7 +39,11 @@ def unfolded(source: Source, matches: list[Match], with_: Source) -> Source:
                     header = getattr(match.parent, "pattern", match.parent)  # `case` has no line
                     indent = _deeper(source.indent(header))
                 splices.add((gap, start, _newline(source) + indent))
-    return Source(_spliced(source.data, splices).decode()) if splices else source
+    with suppress(SyntaxError):
+        spread = Source(_spliced(source.data, splices).decode()) if splices else source
+        if spread is source or same(source.body, spread.body):
+            return spread
+    return source  # no text will give the changed tree, and `replaced` says so
 
 
 def replaced(
@@ -149,7 +153,7 @@ def _written(with_: Source, names: Mapping[str, bytes], indent: bytes, as_expr: 
     """The text of `with`, with other text in the place of some names, and `indent` for newlines."""
     splices = []
     in_string: set[int] = set()
-    for node in nodes_of(with_):
+    for node in with_.nodes:
         if isinstance(node, ast.Name) and node.id in names:
             splices.append((*with_.span(node), names[node.id]))
         elif isinstance(node, ast.Constant | ast.JoinedStr):
