@@ -5,6 +5,7 @@ import io
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from registry._source.matching import (
@@ -24,6 +25,9 @@ Edit = tuple[str, str, int | Literal["all"]]  # find, with, count
 # The expressions that people write as statements of their own.
 _MAY_STAND_ALONE = (ast.Call, ast.Await, ast.Yield, ast.YieldFrom, ast.Constant)
 
+# The nodes that can give a variable its name.
+_BINDERS = (ast.Name, ast.arg, ast.alias, ast.stmt, ast.excepthandler, ast.pattern)
+
 
 class EditError(Exception):
     """An edit cannot be made. The text says why and what to do, but not in which patch."""
@@ -37,7 +41,7 @@ def validate(find: str, with_: str) -> None:
 def edit_text(module_text: str, line: int, edits: Sequence[Edit], using: Mapping[str, str]) -> str:
     """The module with edits made in the function whose first decorator, or `def`, is at `line`.
 
-    `using` maps names in `with` to their spelling in the result.
+    `using` maps names in `find` and `with` to their spelling in the result.
     """
     lines = io.StringIO(module_text, newline="").readlines()
     function = FunctionText(lines, line)
@@ -87,11 +91,12 @@ class FunctionText:
         _refuse_rebinding(new, using)
         expression = expression_of(old)
         pattern: list[Any] = [expression] if expression else old.body
-        matches = search(self._node(source), pattern)
+        matches = search(self._node(source), pattern, using)
         if not matches:
             raise EditError(
-                f"{_quoted(find)} is not in {self._node(source).name}(). Make `find` fit the code."
-                f" The nearest is:\n{self._shown(source, _nearest(self._node(source), pattern))}"
+                f"{_quoted(find)} is not in the body of {self._node(source).name}(). Make `find`"
+                " fit the code. The nearest is:\n"
+                + self._shown(source, _nearest(self._node(source), pattern))
             )
         if count not in ("all", len(matches)):
             raise EditError(
@@ -108,9 +113,9 @@ class FunctionText:
             if expression:
                 if parts := [match for match in matches if not isinstance(match.parent, ast.Expr)]:
                     raise EditError(f"{_not_an_expression(find)}\n{self._listed(source, parts)}")
-                matches = search(self._node(source), old.body)
+                matches = search(self._node(source), old.body, using)
             if (spread := unfolded(source, matches, new)) is not source:
-                source, matches = spread, search(self._node(spread), old.body)
+                source, matches = spread, search(self._node(spread), old.body, using)
         result = replaced(source, matches, new, using)
         if result is None:
             raise EditError(
@@ -133,6 +138,7 @@ class FunctionText:
         return "\n".join(f"{number:>6} | {line}" for number, line in numbered)
 
 
+@lru_cache(maxsize=256)  # an edit is validated, then made
 def _parse_edit(find: str, with_: str) -> tuple[Source, Source]:
     old, new = _parse("find", find), _parse("with", with_)
     expression = expression_of(old)
@@ -180,7 +186,7 @@ def _holes(source: Source) -> set[str]:
 def _refuse_rebinding(new: Source, using: Mapping[str, str]) -> None:
     for node in new.nodes if using else ():
         is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-        if not is_read and not isinstance(node, ast.Attribute | ast.keyword | ast.ImportFrom):
+        if not is_read and isinstance(node, _BINDERS) and not isinstance(node, ast.ImportFrom):
             for name in using.keys() & _identifiers(node):
                 raise EditError(f"`with` binds {name!r}, which `using` gives. Rename one of them.")
 

@@ -3,6 +3,7 @@
 import ast
 import textwrap
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import accumulate
@@ -50,6 +51,7 @@ class Match:
     attribute: str
     index: int
     fstring: ast.JoinedStr | None  # the outermost one around it
+    using: Mapping[str, str]  # a name in the pattern also fits its spelling here
     holes: dict[str, ast.expr] = field(default_factory=dict)
     spelt_out: list[ast.AST] = field(default_factory=list)  # the nodes that no hole stands for
 
@@ -84,7 +86,7 @@ def is_hole(node: object) -> bool:
     return isinstance(node, ast.Name) and node.id.startswith(DOLLAR)
 
 
-def search(function: ast.AST, pattern: list[Any]) -> list[Match]:
+def search(function: ast.AST, pattern: list[Any], using: Mapping[str, str]) -> list[Match]:
     """Every match in the function's body. A match comes before those that lie inside it."""
     matches = []
     kind = type(pattern[0])
@@ -101,7 +103,7 @@ def search(function: ast.AST, pattern: list[Any]) -> list[Match]:
                     pending.append((child, fstring))
                 if type(child) is kind and not _is_fstring_text(parent, name):
                     nodes = list(children[index : index + len(pattern)])
-                    match = Match(nodes, parent, name, index, fstring)
+                    match = Match(nodes, parent, name, index, fstring, using)
                     if same(pattern, nodes, match):
                         matches.append(match)
     return matches
@@ -109,7 +111,7 @@ def search(function: ast.AST, pattern: list[Any]) -> list[Match]:
 
 def same(pattern: Any, code: Any, match: Match | None = None) -> bool:
     """Whether two trees are the same syntax. Given a match, holes fit and are recorded there."""
-    pending = [(pattern, code)]
+    pending: list[tuple[Any, Any]] = [(pattern, code)]
     for ours, theirs in pending:
         kind = type(ours)
         if match and is_hole(ours):
@@ -122,10 +124,13 @@ def same(pattern: Any, code: Any, match: Match | None = None) -> bool:
             if len(ours) != len(theirs):
                 return False
             pending += zip(ours, theirs, strict=True)
-        elif isinstance(ours, ast.AST):
+        elif issubclass(kind, ast.AST):
             if match:
                 match.spelt_out.append(theirs)
-            if kind is ast.JoinedStr:
+            if kind is ast.Name:
+                if ours.id != theirs.id and not (match and match.using.get(ours.id) == theirs.id):
+                    return False
+            elif kind is ast.JoinedStr:
                 pending.append((_parts(ours), _parts(theirs)))
             else:
                 for name in _fields(kind):

@@ -11,7 +11,7 @@ import linecache
 import os
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from types import CodeType
@@ -22,6 +22,8 @@ from registry._source.matching import first_line
 from registry._source.unwrapping import function_behind
 
 __all__ = ["edited", "function_behind", "spelling"]
+
+_InModule = Callable[[str], str]  # puts a function's text into that of a module
 
 _FUTURES = __future__.annotations.compiler_flag  # the only one that still changes anything
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -53,14 +55,15 @@ def edited(
 ) -> CodeType:
     """The code with the edits made, ready to be a function's `__code__`. It may be edited again."""
     path, lines = _read(code, module_globals)
-    function, before, after = _locate(code, path, lines)
+    function, in_module = _locate(code, path, lines)
     text = function.edited(edits, using)
     new_lines = [*lines[: function.line - 1], *io.StringIO(text), *lines[function.end :]]
     # The angle brackets keep `linecache`, should it be cleared, from asking the module's loader
     # for the text. It would get the unedited one, and TorchScript would compile that.
-    filename = f"<edited {_digest(''.join(new_lines))} {path}>"
+    digest = _digest(f"{code.co_filename}:{function.line}:{text}")
+    filename = f"<edited {digest} {path}>"
     try:
-        new = _compile(before + text + after, filename, code)
+        new = _compile(in_module(text), filename, code)
     except SyntaxError as error:
         raise EditError(
             f"The edited function does not compile: {error.msg}. Change `with`."
@@ -88,29 +91,32 @@ def _read(code: CodeType, module_globals: dict[str, Any]) -> tuple[str, list[str
     raise EditError(f"{code.co_name}() has no source in {path}. Replace or wrap it.")
 
 
-def _locate(code: CodeType, path: str, lines: list[str]) -> tuple[FunctionText, str, str]:
-    """The function's text, and text to go before and after it that makes it compile to `code`."""
+def _locate(code: CodeType, path: str, lines: list[str]) -> tuple[FunctionText, _InModule]:
+    """The function's text, and surroundings in which it compiles to `code`."""
     with suppress(EditError, SyntaxError):
         function = FunctionText(lines, code.co_firstlineno)
-        for before, after in _surroundings(lines, function):
-            again = _compile(before + function.text + after, path, code)
-            if again == code:
-                return function, before, after
+        for in_module in _surroundings(lines, function):
+            if _compile(in_module(function.text), path, code) == code:
+                return function, in_module
     raise EditError(
         f"{path}:{code.co_firstlineno} does not compile to the {code.co_name}() that is running."
         " If the file changed since it was imported, start the program again. If an import hook"
-        " or a decorator rewrote the function, replace or wrap it."
+        " or a decorator rewrote the function, replace or wrap it. If neither, delete the file's"
+        " stale `.pyc` in `__pycache__`."
     )
 
 
-def _surroundings(lines: list[str], function: FunctionText) -> Iterator[tuple[str, str]]:
+def _surroundings(lines: list[str], function: FunctionText) -> Iterator[_InModule]:
     """First a sketch of the function's module, which is quick to compile; then the module."""
     headers = _headers(lines, function.line)
     if headers is not None:
+        before = "".join(headers) + "\n" * (function.line - 1 - len(headers))
         # CPython compiles `name.method()` differently if the module imports `name`.
-        imports = _imports("".join(lines))
-        yield "".join(headers) + "\n" * (function.line - 1 - len(headers)), imports
-    yield "".join(lines[: function.line - 1]), "".join(lines[function.end :])
+        imported = _imported("".join(lines))
+        yield lambda text: "".join(
+            [before, text, *(f"import {name}\n" for name in imported if name in text)]
+        )
+    yield lambda text: "".join([*lines[: function.line - 1], text, *lines[function.end :]])
 
 
 def _headers(lines: list[str], line: int) -> list[str] | None:
@@ -133,12 +139,11 @@ def _headers(lines: list[str], line: int) -> list[str] | None:
 
 
 @lru_cache(maxsize=64)
-def _imports(text: str) -> str:
-    """One import of all that a module seems to import outside its functions and classes."""
+def _imported(text: str) -> set[str]:
+    """The names that a module seems to import outside its functions and classes."""
     clauses = "\n,".join(_IMPORT_OR_DEFINITION.findall("\n" + text))
     names = re.findall(r"[,(]\s*(?:[\w.]+ as )?(\w+)", "," + re.sub("#.*", "", clauses))
-    names = [name for name in names if name.isidentifier() and not keyword.iskeyword(name)]
-    return f"import {', '.join(names)}\n" if names else ""
+    return {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
 
 
 def _compile(text: str, filename: str, old: CodeType) -> CodeType | None:

@@ -122,6 +122,12 @@ def test_each_edit_is_made_in_the_result_of_the_one_before():
     assert edit_text("def f(): return 1, 2", 1, edits, {}) == "def f(): return 3, 3"
 
 
+def test_find_knows_a_using_name_that_an_earlier_edit_wrote():
+    edits = [("1", "g(1)", 1), ("g($X)", "g($X, 0)", 2)]
+    text = edit_text("def f(): return 1, g(2)", 1, edits, {"g": "G"})
+    assert text == "def f(): return G(1, 0), G(2, 0)"
+
+
 def test_tabs_and_windows_line_ends_are_kept():
     text = "class A:\r\n\t@d\r\n\tdef f(self): a()\r\n\tdef g(self): a()\r\n"
     assert edit_text(text, 2, [("a()", "b('''\n''')\nc()", 1)], {}) == (
@@ -147,7 +153,7 @@ def test_a_miss_shows_the_nearest_code_with_its_line():
     for find in "$X.cuda(non_blocking=True)", "y = x.cuda()":
         with pytest.raises(EditError) as caught:
             edit_text(text, 3, [(find, "x", 1)], {})
-        assert f"{find!r} is not in f()" in str(caught.value)
+        assert f"{find!r} is not in the body of f()" in str(caught.value)
         assert str(caught.value).endswith(":\n     5 | y = x.cuda(blocking=False)")
 
 
@@ -156,7 +162,7 @@ def test_a_miss_shows_the_nearest_code_with_its_line():
     [
         ("g(1)\n    g(2)", "g($X)", "$X", 1, r"2 matches, and `count` is 1.*\n.*3 \| g\(1\)\n.*4"),
         ("g(1)", "g($X)", "$X", 2, "has 1 match, and `count` is 2"),
-        ("pass", "x.cuda()", "x", "all", "is not in f"),
+        ("pass", "x.cuda()", "x", "all", "is not in the body of f"),
         ("x.a.a.a", "$X.a.a", "$X", "all", "overlap"),
         ("a; a; a", "a; a", "b", "all", "overlap"),
         ("g()\n    y = g()", "g()", "", "all", r"not one expression.*\n +4 \| y = g\(\)$"),
@@ -164,6 +170,8 @@ def test_a_miss_shows_the_nearest_code_with_its_line():
         ("a[1:]", "a[$I]", "g($I)", 1, "cannot stand where"),
         ("match a:\n     case b.c: pass", "b.c", "d", 1, "cannot stand where"),
         ("a()", "a()", "mine = 1", 1, "binds 'mine'"),
+        ("a()", "a()", "from b import mine", 1, "binds 'mine'"),
+        ("a()", "a()", "def mine(): pass", 1, "binds 'mine'"),
         ("a()", "a()", "lambda mine: mine", 1, "binds 'mine'"),
     ],
 )

@@ -57,6 +57,22 @@ def test_torchscript_compiles_the_edit(up):
 
 
 @pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_torchscript_follows_an_edit_and_its_revert_once_its_caches_are_dropped(up):
+    def scripted():
+        torch.jit._state._jit_caching_layer.clear()
+        torch.jit._recursive.concrete_type_store.type_store.clear()
+        return [torch.jit.script(one)(torch.ones(())) for one in (up.f, up.Model())]
+
+    originals = up.f.__code__, up.Model.forward.__code__
+    assert scripted() == [2, 3]
+    make_triple(up.f, up)
+    make_triple(up.Model.forward, up)
+    assert scripted() == [3, 4]
+    up.f.__code__, up.Model.forward.__code__ = originals
+    assert scripted() == [2, 3]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
 def test_a_function_that_is_already_scripted_is_refused(up):
     with pytest.raises(EditError, match="ScriptFunction"):
         function_behind(torch.jit.script(up.f), "f")
