@@ -119,8 +119,8 @@ class FunctionText:
         result = replaced(source, matches, new, using)
         if result is None:
             raise EditError(
-                f"{_quoted(with_)} cannot stand where {_quoted(find)} does, as a call cannot be"
-                " assigned to. Put the whole statement into `find` and `with`:\n"
+                f"{_quoted(with_)} cannot stand where {_quoted(find)} does: Python would not read"
+                " it there. Put the whole statement into `find` and `with`:\n"
                 + self._listed(source, matches)
             )
         return result

@@ -29,6 +29,63 @@ def edit(function, find, with_, **values):
     function.__globals__.update({using[name]: value for name, value in values.items()})
 
 
+def test_every_holder_runs_the_edit_and_then_the_original_again(load):
+    up = load("""
+        def logged(f): return lambda *a: f(*a)
+        class Model:
+            def step(self, x):
+                return (x *  # a comment
+                        2)
+        class Child(Model): pass
+        TABLE = {"step": logged(Model.step)}
+        def run(x, step=Model.step): return step(None, x)
+    """)
+    bound, original, text = up.Child().step, up.Model.step.__code__, inspect.getsource(up.Model)
+
+    def results():
+        return {bound(1), up.TABLE["step"](None, 1), up.run(1)}
+
+    edit(up.Model.step, "$X * 2", "triple($X)", triple=lambda x: x * 3)
+    assert results() == {3} and not hasattr(up, "triple")
+    assert "triple" in inspect.getsource(bound)
+    up.Model.step.__code__ = original
+    assert results() == {2} and inspect.getsource(bound) in text
+
+
+def test_two_patches_may_use_one_name_and_either_may_go(load):
+    up = load("def f(g): return 1, 2, g")
+    original = up.f.__code__
+    vars(up).update({spelling("g", "a"): "A", spelling("g", "b"): "B"})
+
+    def result(*patches):
+        code = original
+        for patch in patches:
+            find = {"a": "1", "b": "2"}[patch]
+            code = edited(code, vars(up), [(find, "g", 1)], {"g": spelling("g", patch)})
+        up.f.__code__ = code
+        return up.f("own")
+
+    assert result("a", "b") == ("A", "B", "own")
+    assert result("b") == (1, "B", "own")
+    assert result("a") == ("A", 2, "own")
+
+
+def test_a_function_that_has_run_under_a_debugger(load):
+    up = load("def f(x): return x.real + 1")
+
+    def trace(*_):
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        assert sum(map(up.f, range(99))) == 4950  # often enough to specialise its bytecode
+        edit(up.f, "1", "2")
+    finally:
+        sys.settrace(previous)
+    assert up.f(0) == 2
+
+
 def test_super_private_names_and_defaults(load):
     up = load("""
         class Base:
@@ -173,6 +230,13 @@ def test_repeating_an_edit_keeps_nothing_more(load):
     codes = [edited(up.f.__code__, vars(up), [("1", "2", 1)], {}) for _ in range(3)]
     assert len({code.co_filename for code in codes}) == 1
     assert sum(up.__file__ in name for name in linecache.cache) == 2
+
+
+def test_functions_of_one_file_keep_their_own_texts(load):
+    up = load("class A:\n    def f(): return 1\nclass B:\n    def f(): return 1\n")
+    edit(up.A.f, "1", "2")
+    edit(up.B.f, "1", "2")
+    assert inspect.getsource(up.A.f) == inspect.getsource(up.B.f) == "    def f(): return 2\n"
 
 
 def test_spellings_differ_by_patch():
