@@ -5,7 +5,7 @@ import textwrap
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -14,6 +14,11 @@ DOLLAR = "_DOLLAR_"
 
 # Fields that do not count in a comparison. With `ctx` among them, `x = 1` holds the expression `x`.
 _IGNORED = frozenset({"ctx", "kind", "simple", "type_comment"})
+_FIELDS = {
+    kind: [name for name in kind._fields if name not in _IGNORED]
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
+}
 
 
 class Source:
@@ -95,7 +100,7 @@ def search(function: ast.AST, pattern: list[Any], using: Mapping[str, str]) -> l
         parent, fstring = pending.pop()
         if fstring is None and isinstance(parent, ast.JoinedStr):
             fstring = parent
-        for name in ("body",) if parent is function else _fields(type(parent)):
+        for name in ("body",) if parent is function else _FIELDS[type(parent)]:
             value = getattr(parent, name)
             children = value if type(value) is list else (value,)
             for index, child in enumerate(children):
@@ -124,7 +129,7 @@ def same(pattern: Any, code: Any, match: Match | None = None) -> bool:
             if len(ours) != len(theirs):
                 return False
             pending += zip(ours, theirs, strict=True)
-        elif issubclass(kind, ast.AST):
+        elif kind in _FIELDS:
             if match:
                 match.spelt_out.append(theirs)
             if kind is ast.Name:
@@ -133,16 +138,11 @@ def same(pattern: Any, code: Any, match: Match | None = None) -> bool:
             elif kind is ast.JoinedStr:
                 pending.append((_parts(ours), _parts(theirs)))
             else:
-                for name in _fields(kind):
+                for name in _FIELDS[kind]:
                     pending.append((getattr(ours, name), getattr(theirs, name)))
         elif ours != theirs:
             return False
     return True
-
-
-@cache
-def _fields(kind: Any) -> list[str]:
-    return [name for name in kind._fields if name not in _IGNORED]
 
 
 def _is_fstring_text(parent: ast.AST, attribute: str) -> bool:
