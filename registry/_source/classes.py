@@ -1,13 +1,9 @@
 """Members of classes: their own, inherited ones, and those that `dataclass` writes."""
 
 import ast
-from typing import TYPE_CHECKING
 
 from registry._source import dataclass_init
-from registry._source.things import Absent, Builtin, Class, Thing, Unknown, is_none
-
-if TYPE_CHECKING:
-    from registry._source.reader import Reader
+from registry._source.things import Absent, Builtin, Class, Resolver, Thing, Unknown, is_none
 
 Base = Class | Builtin | Unknown
 
@@ -21,7 +17,7 @@ _WRITTEN_BY_DATACLASS = frozenset(
 
 
 class Hierarchy:
-    def __init__(self, reader: "Reader") -> None:
+    def __init__(self, reader: Resolver) -> None:
         self._reader = reader
         self.fields: dict[Class, dataclass_init.Fields] = {}
         self._orders: dict[Class, list[Base]] = {}

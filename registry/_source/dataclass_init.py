@@ -3,17 +3,28 @@
 import ast
 import re
 from inspect import Parameter, Signature
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from registry._signatures import DEFAULT
 from registry._source.flow import blocks
 from registry._source.things import Builtin, Class, Generated, Unknown
 
-if TYPE_CHECKING:
-    from registry._source.classes import Hierarchy
-
 # By name: the class that declares it, the declaration, and its parameter if it has one.
 Fields = dict[str, tuple[Class, ast.AnnAssign, Parameter | None]]
+
+
+class Classes(Protocol):
+    """What `Hierarchy` knows of classes."""
+
+    fields: dict[Class, Fields]
+
+    def order(self, cls: Class) -> list[Class | Builtin | Unknown]: ...
+
+    def dataclass_decorator(self, cls: Class) -> ast.expr | None: ...
+
+    def maker(self, cls: Class, *, metaclass: bool = ...) -> str | None: ...
+
+    def spelling(self, cls: Class, node: ast.expr) -> str | None: ...
 
 
 class _Computed(Exception):
@@ -28,7 +39,7 @@ def flag(call: ast.expr | None, name: str, default: bool) -> bool:
     return default
 
 
-def generate(hierarchy: "Hierarchy", cls: Class) -> Generated | Unknown:
+def generate(hierarchy: Classes, cls: Class) -> Generated | Unknown:
     fields: Fields = {}
     try:
         for base in reversed(hierarchy.order(cls)):
@@ -47,13 +58,13 @@ def generate(hierarchy: "Hierarchy", cls: Class) -> Generated | Unknown:
     return Generated(f"{cls.name}.__init__", cls, signature, declarations)
 
 
-def _inherited_fields(hierarchy: "Hierarchy", cls: Class) -> Fields:
+def _inherited_fields(hierarchy: Classes, cls: Class) -> Fields:
     if cls not in hierarchy.fields:
         hierarchy.fields[cls] = _collect(hierarchy, cls)
     return hierarchy.fields[cls]
 
 
-def _collect(hierarchy: "Hierarchy", cls: Class) -> Fields:
+def _collect(hierarchy: Classes, cls: Class) -> Fields:
     """What `cls.__dataclass_fields__` holds: its own fields, and those of its bases."""
     fields: Fields = {}
     bases = [base for base in hierarchy.order(cls)[1:] if isinstance(base, Class)]
@@ -81,9 +92,7 @@ def _collect(hierarchy: "Hierarchy", cls: Class) -> Fields:
     return fields
 
 
-def _parameter(
-    hierarchy: "Hierarchy", cls: Class, name: str, keyword_only: bool
-) -> Parameter | None:
+def _parameter(hierarchy: Classes, cls: Class, name: str, keyword_only: bool) -> Parameter | None:
     has_default = False
     # As `dataclass` does, take the default from the class attribute, even an inherited one.
     for owner in hierarchy.order(cls):

@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
+from registry._bundle import CHECKOUT, PACKAGE
 from registry._modules import package_of
 
 # Not this interpreter's own suffixes: a wheel may be for another Python or platform.
@@ -52,9 +53,8 @@ class Finder:
         if name in sys.builtin_module_names:
             return Location(None)
         if name == "registry.patches":
-            from registry import patches  # empty, and works out its own folders
-
-            return Location(patches.__file__, tuple(patches.__path__))
+            folders = tuple(os.path.join(root, "patches") for root in (PACKAGE, CHECKOUT) if root)
+            return Location(os.path.join(folders[0], "__init__.py"), folders)
         if parent and not parent.is_namespace:
             return self._scan(leaf, parent.folders)
         found = self._scan(leaf, parent.folders if parent else self._path)

@@ -1,17 +1,13 @@
 """The contents of dicts and lists that are written out in the source."""
 
 import ast
-from typing import TYPE_CHECKING
 
 from registry._source.computed import changed_anywhere
 from registry._source.flow import last_name
-from registry._source.things import Absent, Scope, Thing, Unknown, Value
-
-if TYPE_CHECKING:
-    from registry._source.reader import Reader
+from registry._source.things import Absent, Resolver, Scope, Thing, Unknown, Value
 
 
-def item(reader: "Reader", table: Thing, key: str) -> list[Thing]:
+def item(reader: Resolver, table: Thing, key: str) -> list[Thing]:
     """What `table[key]` gives, with the key as a target path spells it."""
     if isinstance(table, Absent | Unknown):
         return [table]
@@ -65,7 +61,7 @@ def _key(node: ast.expr | None) -> str | None:
     return str(node.value) if isinstance(node, ast.Constant) else None
 
 
-def strings(reader: "Reader", things: list[Thing]) -> set[str | None]:
+def strings(reader: Resolver, things: list[Thing]) -> set[str | None]:
     """The strings that a list such as `__all__` is sure to hold, and None if there may be more."""
     unknown: set[str | None] = {None}
     sets = [_strings(reader, thing) if isinstance(thing, Value) else unknown for thing in things]
@@ -73,7 +69,7 @@ def strings(reader: "Reader", things: list[Thing]) -> set[str | None]:
     return common if all(one == common for one in sets) else common | {None}
 
 
-def _strings(reader: "Reader", table: Value) -> set[str | None]:
+def _strings(reader: Resolver, table: Value) -> set[str | None]:
     found = _spelt(reader, table.scope, table.node)
     for statement in changes(table):
         match statement:
@@ -90,7 +86,7 @@ def _removes(node: ast.AST) -> bool:
     return isinstance(node, ast.Delete) or last_name(node) in ("remove", "pop", "clear")
 
 
-def _spelt(reader: "Reader", scope: Scope, node: ast.expr) -> set[str | None]:
+def _spelt(reader: Resolver, scope: Scope, node: ast.expr) -> set[str | None]:
     match node:
         case ast.Constant(str() as text):
             return {text}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import decode_source
 from pathlib import Path
+from typing import Protocol
 
 from registry._errors import describe
 from registry._modules import package_of
@@ -171,6 +172,16 @@ class Builtin:
 
 
 Thing = Module | Class | Function | Value | Generated | Builtin | Absent | Unknown
+
+
+class Resolver(Protocol):
+    """What the parts of the reader ask of the whole. `Reader` describes each method."""
+
+    def lookup(self, scope: Scope, key: str) -> list[Thing]: ...
+
+    def evaluate(self, scope: Scope, node: ast.expr, key: str = ...) -> list[Thing]: ...
+
+    def spelling(self, scope: Scope, node: ast.expr) -> str | None: ...
 
 
 def is_none(thing: Thing) -> bool:
