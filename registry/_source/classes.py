@@ -3,6 +3,7 @@
 import ast
 
 from registry._source import dataclass_init
+from registry._source.mro import merge
 from registry._source.things import Absent, Builtin, Class, Resolver, Thing, Unknown, is_none
 
 Base = Class | Builtin | Unknown
@@ -94,7 +95,8 @@ class Hierarchy:
                 if self.spelling(cls, node) not in _MARKERS
             ]
             lines = [self._line(base) for base in bases or [OBJECT]]
-            self._orders[cls] = [cls, *_merge([*lines, bases])]
+            inconsistent = Unknown("its bases have no consistent order")
+            self._orders[cls] = [cls, *merge([*lines, bases], inconsistent)]
         return self._orders[cls]
 
     def _line(self, base: Base) -> list[Base]:
@@ -119,16 +121,3 @@ class Hierarchy:
             case [Unknown(cause, uninstalled), *_]:
                 return Unknown(f"{ast.unparse(node)} cannot be read, as {cause}", uninstalled)
         return Unknown(f"{ast.unparse(node)} is chosen or built at run time")
-
-
-def _merge(lines: list[list[Base]]) -> list[Base]:
-    """Python's C3 linearization."""
-    merged: list[Base] = []
-    while lines := [line for line in lines if line]:
-        heads = (line[0] for line in lines if not any(line[0] in other[1:] for other in lines))
-        head = next(heads, None)
-        if head is None:
-            return [*merged, Unknown("its bases have no consistent order")]
-        merged.append(head)
-        lines = [line[1:] if line[0] == head else line for line in lines]
-    return merged

@@ -6,24 +6,34 @@ digests: a change to the spelling needs a new lock format.
 
 import ast
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 _LAYOUT = frozenset({"ctx", "kind", "simple", "type_comment", "type_ignores"})
-_ANNOTATIONS = frozenset({"annotation", "returns", "type_params"})
+ANNOTATIONS = frozenset({"annotation", "returns", "type_params"})
 _BLOCKS = frozenset({"body", "orelse", "finalbody"})
 
 
-def fingerprint(parts: Iterable[ast.AST | str], *, annotations: bool = True) -> str:
-    """Without `annotations`, it is that of the same code written with none."""
+def fingerprint(
+    parts: Iterable[ast.AST | str],
+    *,
+    annotations: bool = True,
+    instead: Mapping[ast.AST, str] | None = None,
+) -> str:
+    """Without `annotations`, it is that of the same code written with none.
+
+    `instead` gives words that stand in for some of the nodes.
+    """
     words: list[str] = []
-    pending: list[object] = [list(parts if annotations else map(_unannotated, parts))]
+    pending: list[object] = [list(parts if annotations else map(unannotated, parts))]
     while pending:  # not recursive: a long chain of operators is a deep tree
         item = pending.pop()
         if isinstance(item, str):
             words.append(ascii(item))
         elif isinstance(item, ast.Constant):
             words.append(hex(item.value) if type(item.value) is int else ascii(item.value))
+        elif instead and isinstance(item, ast.AST) and item in instead:
+            words.append(f"<{instead[item]}>")
         elif isinstance(item, ast.AST):
             fields = _fields(item, annotations)
             words += type(item).__name__, f"[{len(fields)}"
@@ -44,9 +54,9 @@ def _fields(node: ast.AST, annotations: bool) -> list[object]:
             if isinstance(node, ast.JoinedStr):
                 value = _joined(value)
             elif name in _BLOCKS:
-                if not annotations and not _may_have_fields(node):
-                    value = map(_unannotated, value)
-                value = [item for item in value if not _does_nothing(item)]
+                if not annotations and not may_have_fields(node):
+                    value = map(unannotated, value)
+                value = [item for item in value if not does_nothing(item)]
         # Leaving out empty fields hides those that only newer Pythons have.
         if value is not None and value != []:
             fields += name, value
@@ -55,21 +65,21 @@ def _fields(node: ast.AST, annotations: bool) -> list[object]:
 
 @cache
 def _significant(fields: tuple[str, ...], annotations: bool) -> list[str]:
-    return sorted(set(fields) - (_LAYOUT if annotations else _LAYOUT | _ANNOTATIONS))
+    return sorted(set(fields) - (_LAYOUT if annotations else _LAYOUT | ANNOTATIONS))
 
 
-def _unannotated(node: object) -> object:
+def unannotated(node: object) -> object:
     if not isinstance(node, ast.AnnAssign):
         return node
     return ast.Assign([node.target], node.value) if node.value else ast.Pass()
 
 
-def _may_have_fields(node: ast.AST) -> bool:
+def may_have_fields(node: ast.AST) -> bool:
     """Whether a decorator or a base may make fields of a class's annotated names."""
     return isinstance(node, ast.ClassDef) and bool(node.decorator_list or node.bases)
 
 
-def _does_nothing(node: object) -> bool:
+def does_nothing(node: object) -> bool:
     """A docstring, or what takes its place in an otherwise empty body."""
     return isinstance(node, ast.Pass) or (
         isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -37,12 +37,18 @@ class Flow:
         self._body = body
         self._keys: dict[ast.stmt, frozenset[str]] = {}
 
-    def reaching(self, key: str, at: ast.AST | None = None, *, typing: bool = False) -> State:
+    def reaching(
+        self, key: str, at: ast.AST | None = None, *, typing: bool = False, stars: bool = True
+    ) -> State:
         """Those in force at `at`, or at the end. `typing` reads as a type checker does."""
-        body = self._index.get(key, [])
-        if STAR in self._index and key.isidentifier():
+        body = self.statements(key)
+        if stars and STAR in self._index and key.isidentifier():
             body = sorted({*body, *self._index[STAR]}, key=lambda one: (one.lineno, one.col_offset))
         return self._block(body, key, UNBOUND, at, typing) or UNBOUND
+
+    def statements(self, key: str) -> list[ast.stmt]:
+        """Those of the block itself that bind a key, at whatever depth."""
+        return self._index.get(key, [])
 
     def binds(self, key: str) -> bool:
         """Whether any statement spells the key out, which a star import does not."""
@@ -53,8 +59,9 @@ class Flow:
         own, computed = self._index.get(name), self._index.get(COMPUTED)
         return bool(own and computed and computed[-1].lineno > own[-1].lineno)
 
-    def names(self) -> set[str]:
-        return set(filter(str.isidentifier, self._index))
+    def names(self) -> list[str]:
+        found = filter(str.isidentifier, self._index)
+        return sorted(found, key=lambda name: (self._index[name][0].lineno, name))
 
     @cached_property
     def _index(self) -> dict[str, list[ast.stmt]]:

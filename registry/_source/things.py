@@ -114,7 +114,7 @@ class Module(Scope):
             statement = pending.pop()
             if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
                 declared = _declared_global(statement.body)
-                names |= declared and declared & Flow(statement.body).names()
+                names |= declared and declared.intersection(Flow(statement.body).names())
             for block in blocks(statement) or [getattr(statement, "body", [])]:
                 pending += block
         return frozenset(names)

@@ -1,0 +1,214 @@
+"""What names mean inside one module, going by its text alone."""
+
+import ast
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from registry._source.flow import Flow, blocks, last_name
+from registry._source.mro import merge
+from registry._source.outline import Outline
+from registry._source.uses import Def
+
+
+class Code(NamedTuple):
+    """A statement or an expression of the outline, and where its names are looked up."""
+
+    space: "Namespace"
+    node: ast.stmt | ast.expr
+
+
+# All that has a say in a name's value. A string is the dotted name of something imported.
+Meaning = list[Code | str]
+_INCONSISTENT: "Namespace | str" = "bases in no consistent order"
+
+
+class Namespace:
+    """The body of a module, or of one of its classes."""
+
+    def __init__(self, outline: Outline, package: str | None, written: Code | None = None) -> None:
+        self.outline = outline
+        self.written = written  # the `class` statement
+        self.module: Namespace = written.space.module if written else self
+        self.name: str = vars(written.node)["name"] if written else ""
+        self._package = package
+        self.body: list[ast.stmt] = vars(written.node)["body"] if written else outline.body
+        self._flow = Flow(self.body)
+        self._inner: dict[ast.AST, Namespace] = {}
+        self._order: list[Namespace | str] | None = None
+
+    def inside(self, node: ast.ClassDef) -> "Namespace":
+        if node not in self._inner:
+            self._inner[node] = Namespace(self.outline, self._package, Code(self, node))
+        return self._inner[node]
+
+    def definitions(self) -> Iterator[str]:
+        for name in self._flow.names():
+            for one in filter(None, self._flow.reaching(name, stars=False)):
+                if not isinstance(one.value, ast.alias):
+                    yield name
+                if isinstance(one.statement, ast.ClassDef):
+                    members = self.inside(one.statement).definitions()
+                    yield from (f"{name}.{member}" for member in members)
+
+    def declares(self, name: str) -> bool:
+        """Whether a `def` or a `class` here has this name."""
+        statements = _flattened(self._flow.statements(name))
+        return any(getattr(statement, "name", None) == name for statement in statements)
+
+    def lookup(self, name: str, at: ast.AST | None = None) -> Meaning:
+        """What a bare name means by `at`, or by the end. It is empty for a builtin."""
+        found, certain = self.own(name, at)
+        return found if certain or self is self.module else found + self.module.lookup(name, at)
+
+    def own(self, key: str, at: ast.AST | None = None) -> tuple[Meaning, bool]:
+        """What this block binds to a key, and whether it always binds it."""
+        found: Meaning = []
+        state = list(self._flow.reaching(key, at))
+        seen = set()
+        for one in state:
+            if one is None or id(one) in seen:
+                continue
+            seen.add(id(one))
+            state += one.earlier
+            if isinstance(one.value, ast.alias):
+                found.append(self._imported(one.statement, one.value))
+                continue
+            augmented = isinstance(one.statement, ast.AugAssign)  # its value is not in the tree
+            found.append(Code(self, one.value if one.value and not augmented else one.statement))
+            if {"setter", "deleter"} & decorators(one.statement):
+                state += self._flow.reaching(key, one.statement)
+        found = list(dict.fromkeys(found))
+        if len(found) > 1:  # the conditions that choose among them count too
+            found += [Code(self, one) for one in self._flow.statements(key) if blocks(one)]
+        if any(isinstance(one, Code) for one in found):
+            found += [Code(self, one) for one in self._flow.changes(key)]
+        if self is self.module and key in self._words_after_global:
+            found += self.functions_with(rf"\bglobal\b(.*\\\n)*.*\b{key}\b", ast.Global, key)
+        return found, all(state)
+
+    def _imported(self, statement: ast.stmt, alias: ast.alias) -> str:
+        if isinstance(statement, ast.ImportFrom):
+            return f"{self.absolute(statement)}.{alias.name}"
+        return alias.name if alias.asname else alias.name.partition(".")[0]
+
+    def absolute(self, statement: ast.ImportFrom) -> str:
+        """The module that an import names. With no package known, it stays relative."""
+        start = ["." * (statement.level - 1)] if statement.level else []
+        if statement.level and self._package:
+            start = self._package.rsplit(".", statement.level - 1)[:1]
+        return ".".join([*start, *filter(None, [statement.module])])
+
+    @cached_property
+    def _words_after_global(self) -> frozenset[str]:
+        statements = re.findall(r"global\s((?:.*\\\n)*.*)", self.outline.text)
+        return frozenset(re.findall(r"\w+", " ".join(statements)))
+
+    def functions_with(self, pattern: str, kind: type[ast.AST], name: str) -> Meaning:
+        """Those that set `name` as a global or as an attribute. Only likely ones are parsed."""
+        return [
+            Code(space, statement)
+            for space in self.nested
+            for statement in _flattened(space.body)
+            if isinstance(statement, Def)
+            and re.search(pattern, self.outline.source(statement))
+            and any(
+                isinstance(node, kind) and _sets(node, name)
+                for node in ast.walk(self.outline.whole(statement))
+            )
+        ]
+
+    @cached_property
+    def nested(self) -> list["Namespace"]:
+        """This one, and every class in it."""
+        classes = (one for one in _flattened(self.body) if isinstance(one, ast.ClassDef))
+        return [self, *(space for one in classes for space in self.inside(one).nested)]
+
+    def member(self, name: str, after: "Namespace | None" = None) -> Meaning:
+        """What a class has or inherits, with the imported bases that may come first."""
+        found: Meaning = []
+        order = self.order()
+        for base in order[order.index(after) + 1 if after in order else 0 :]:
+            if isinstance(base, str):
+                found.append(f"{base}.{name}")
+                continue
+            assert base.written
+            for space, key in ((base.written.space, f"{base.name}.{name}"), (base, name)):
+                own, certain = space.own(key)
+                found += own
+                if certain:
+                    return found
+        return found
+
+    def overrides(self, name: str) -> Meaning:
+        """What the subclasses in this module put in the place of a member."""
+        heirs = [space for space in self.module.nested[1:] if self in space.order()[1:]]
+        own = self.member(name)
+        return [one for heir in heirs for one in heir.member(name) if one not in own]
+
+    def setters(self, name: str) -> Meaning:
+        """The methods of a class and of its bases that assign an attribute of this name."""
+        pattern = rf"\.{re.escape(name)}\b.*="
+        bases = [base for base in self.order() if isinstance(base, Namespace)]
+        return [one for base in bases for one in base.functions_with(pattern, ast.Attribute, name)]
+
+    def order(self) -> list["Namespace | str"]:
+        """A class's method resolution order. An imported base stands for its own bases too."""
+        if self._order is None:
+            assert self.written
+            self._order = [self]
+            outer = self.written.space
+            bases = [base for node in vars(self.written.node)["bases"] for base in outer.base(node)]
+            lines: list[list[Namespace | str]] = [
+                [base] if isinstance(base, str) else base.order() for base in bases
+            ]
+            self._order = [self, *merge([*lines, bases], _INCONSISTENT)]
+        return self._order
+
+    def base(self, node: ast.expr) -> list["Namespace | str"]:
+        """The classes that an expression may stand for."""
+        if isinstance(node, ast.Subscript):
+            return self.base(node.value)
+        if isinstance(node, ast.Attribute):
+            return [
+                found
+                for owner in self.base(node.value)
+                for found in (
+                    [f"{owner}.{node.attr}"]
+                    if isinstance(owner, str)
+                    else _classes(owner.member(node.attr))
+                )
+            ]
+        if isinstance(node, ast.Name) and (meaning := self.lookup(node.id, node)):
+            return _classes(meaning)
+        return [] if last_name(node) == "object" else [ast.unparse(node)]
+
+
+def decorators(node: ast.AST) -> set[str | None]:
+    return set(map(last_name, getattr(node, "decorator_list", ())))
+
+
+def _classes(meaning: Meaning) -> list[Namespace | str]:
+    found: list[Namespace | str] = []
+    for one in meaning:
+        if isinstance(one, str):
+            found.append(one)
+        elif isinstance(one.node, ast.ClassDef):
+            found.append(one.space.inside(one.node))
+        elif isinstance(one.node, ast.expr):
+            found += one.space.base(one.node)
+    return found
+
+
+def _flattened(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in block:
+        yield statement
+        for inner in blocks(statement):
+            yield from _flattened(inner)
+
+
+def _sets(node: ast.AST, name: str) -> bool:
+    if isinstance(node, ast.Attribute):
+        return node.attr == name and isinstance(node.ctx, ast.Store)
+    return isinstance(node, ast.Global) and name in node.names
