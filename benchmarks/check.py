@@ -108,7 +108,7 @@ def timing(targets: Sequence[str] | None = None, repeats: int = 3) -> dict[str, 
 def observe(path: str) -> Seen:
     """What importing shows of one target. It shares no code with the source reader."""
     try:
-        live: Any = _import(path)
+        live: Any = look_up(path)
     except LookupError:
         return {"exists": False}
     except Exception as error:
@@ -129,7 +129,7 @@ def observe(path: str) -> Seen:
     return seen
 
 
-def _import(path: str) -> Any:
+def look_up(path: str) -> Any:
     names = path.split(".")
     live = importlib.import_module(names[0])
     for index, name in enumerate(names[1:], 2):

@@ -10,15 +10,15 @@ _WORTH_A_WALK = re.compile(r"globals\(|vars\(|locals\(|exec\(|modules\[|__path__
 
 
 def computed_names(module: Module) -> str | None:
-    """How `module` might come by names that no statement of its own binds."""
-    if module.flow.binds("__getattr__"):
-        return "it has a __getattr__"
+    """How `module` might come by names that no statement of its own binds, `__getattr__` aside."""
     if not _WORTH_A_WALK.search(module.text):
         return None
     pending: list[tuple[ast.AST, bool]] = [(module.node, True)]
     while pending:
         node, top_level = pending.pop()
-        if sign := _sign(node, top_level):
+        if top_level and getattr(node, "name", None) == "__getattr__":
+            continue  # it keeps in the globals only what it has handed out
+        if sign := _sign(node, top_level, bool(module.location.folders)):
             return sign
         top_level &= not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
         if not _only_reads(node):
@@ -26,7 +26,7 @@ def computed_names(module: Module) -> str | None:
     return None
 
 
-def _sign(node: ast.AST, top_level: bool) -> str | None:
+def _sign(node: ast.AST, top_level: bool, is_package: bool) -> str | None:
     match node:
         case ast.Call(ast.Name("globals"), []):
             return "it uses globals()"
@@ -35,8 +35,8 @@ def _sign(node: ast.AST, top_level: bool) -> str | None:
         case ast.Call(ast.Name("exec")) if top_level:
             return "it uses exec()"
         case ast.Subscript(ast.Attribute(attr="modules"), key, context) if (
-            isinstance(context, ast.Store) or last_name(key) == "__name__"
-        ):
+            isinstance(context, ast.Store) and (top_level or is_package)
+        ) or last_name(key) == "__name__":
             return "it works on sys.modules"
         case ast.Name("__path__") if top_level:
             return "it works on its __path__"
@@ -46,6 +46,8 @@ def _sign(node: ast.AST, top_level: bool) -> str | None:
 def _only_reads(node: ast.AST) -> bool:
     match node:
         case ast.Subscript(ast.Call(ast.Name("globals")), _, ast.Load()):
+            return True
+        case ast.Call(ast.Name("getattr" | "hasattr"), [ast.Subscript(), *_]):
             return True
         case ast.Compare(comparators=[ast.Call(ast.Name("globals"))]):
             return True

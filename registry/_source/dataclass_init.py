@@ -22,7 +22,7 @@ class Classes(Protocol):
 
     def dataclass_decorator(self, cls: Class) -> ast.expr | None: ...
 
-    def maker(self, cls: Class, *, metaclass: bool = ...) -> str | None: ...
+    def field_maker(self, cls: Class) -> str | None: ...
 
     def spelling(self, cls: Class, node: ast.expr) -> str | None: ...
 
@@ -70,7 +70,7 @@ def _collect(hierarchy: Classes, cls: Class) -> Fields:
     bases = [base for base in hierarchy.order(cls)[1:] if isinstance(base, Class)]
     decorator = hierarchy.dataclass_decorator(cls)
     if decorator is None:
-        if maker := hierarchy.maker(cls, metaclass=False):
+        if maker := hierarchy.field_maker(cls):
             raise _Computed(f"{maker} may add some")
         nearest = next((base for base in bases if hierarchy.dataclass_decorator(base)), None)
         return _inherited_fields(hierarchy, nearest) if nearest else {}

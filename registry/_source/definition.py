@@ -148,7 +148,7 @@ def _pieces(reader: Reader, thing: Known, seen: set[Thing]) -> Iterator[Piece]:
     elif isinstance(thing, Function):
         yield from ((thing.scope.module, node) for node in (thing.node, *thing.extras))
         owner = thing.scope
-        if isinstance(owner, Class) and (maker := reader.hierarchy.maker(owner, metaclass=False)):
+        if isinstance(owner, Class) and (maker := reader.hierarchy.maker(owner)):
             yield f"{maker} works on its class"
     else:
         yield from ((thing.scope.module, node) for node in (thing.node, *tables.changes(thing)))

@@ -10,6 +10,7 @@ from registry._source.reader import Reader, is_absent
 from registry._source.things import Absent, Class, Function, Module
 
 _DEFINITION = re.compile(rb"\n(?:[ \t]*(?:async def|def|class) (\w+)|(\w+) ?[:=])")
+_COMMON = 40  # a name that more modules define, as they do `forward`, points to none of them
 
 
 class Homes:
@@ -32,6 +33,8 @@ class Homes:
             ]
         names = {name for owner in owners for name in owner.flow.names()}
         names.update(_submodules(absent.owner))
+        if isinstance(absent.owner, Module) and (lazy := self._reader.lazy(absent.owner)):
+            names.update(lazy.names())
         near = get_close_matches(absent.name, sorted(names - {absent.name}), n=2, cutoff=0.75)
         return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
 
@@ -47,9 +50,12 @@ class Homes:
             tail = lost[start:]
             if start and tail[0].startswith("__"):
                 break
+            modules = self._index(package).get(tail[0], [])
+            if len(modules) > _COMMON:
+                continue
             homes = [
                 home
-                for module in self._index(package).get(tail[0], ())
+                for module in modules
                 for home in self._places(module, tail, members=start == 0 and len(tail) == 1)
                 if home != path
             ]

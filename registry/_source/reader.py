@@ -10,6 +10,7 @@ from registry._source import classes, tables
 from registry._source.computed import computed_names
 from registry._source.finder import Finder
 from registry._source.flow import STAR, Assignment, State, last_name
+from registry._source.lazy import LazyPackage, is_lazy
 from registry._source.things import (
     Absent,
     Builtin,
@@ -22,6 +23,7 @@ from registry._source.things import (
     Value,
     is_none,
 )
+from registry._source.uses import same_scope
 
 _KINDS = {
     "staticmethod": "staticmethod",
@@ -38,6 +40,7 @@ class Reader:
         self._finder = finder
         self._modules: dict[str, Module | None] = {}
         self._classes: dict[ast.ClassDef, Class] = {}
+        self._lazy: dict[Module, LazyPackage | None] = {}
         self._following: set[tuple[Scope, str, ast.AST | None]] = set()
         self.hierarchy = classes.Hierarchy(self)
 
@@ -102,13 +105,44 @@ class Reader:
         if _is_shared(module):
             missing = f"{module.name}.{name}"
             return [Unknown(f"{missing} is not installed", uninstalled=missing)]
-        if how := computed_names(module):
+        lazy = self.lazy(module)
+        if lazy and (served := self._lazy_member(module, lazy, name)):
+            return served
+        if lazy and not lazy.may_have_unlisted(name):
+            return list(found)
+        has_hook = {name, None} & tables.served(self, module)
+        if how := "it has a __getattr__" if has_hook else computed_names(module):
             # Lazy modules spell out for type checkers what they will hand out.
             declared = self.lookup(module, name, typing=True)
             if is_absent(declared):
                 return [Unknown(f"{module.name} may compute {name!r} at run time: {how}")]
             return declared
         return list(found)
+
+    def lazy(self, module: Module) -> LazyPackage | None:
+        if module not in self._lazy:
+            self._lazy[module] = LazyPackage(module) if is_lazy(module) else None
+        return self._lazy[module]
+
+    def _lazy_member(self, module: Module, lazy: LazyPackage, name: str) -> list[Thing]:
+        """What a `_LazyModule` hands out. It is empty for a name that it has never heard of."""
+        homes = [home for home in map(self.module, lazy.homes(name)) if home]
+        found = _unique(thing for home in homes for thing in self.member(home, name))
+        if not is_absent(found):
+            return [thing for thing in found if not isinstance(thing, Absent)]
+        if (renamed := lazy.renamed(name)) and (new := self.module(f"{module.name}.{renamed}")):
+            return [new]
+        # Transformers 5 merged its fast classes into the plain ones, and serves the old names.
+        kind = next((kind for kind in ("Tokenizer", "ImageProcessor") if kind in name), None)
+        maker = self.lookup(module, "_LazyModule")[0]
+        if isinstance(maker, Class) and f'name.endswith("{kind}Fast")' in maker.module.text:
+            plain = name.removesuffix("Fast")
+            if plain != name and lazy.homes(plain):
+                return self.member(module, plain)
+            converters = self.module(f"{module.top}.convert_slow_tokenizer")
+            if converters and f'"{plain}":' in converters.text:
+                return [Unknown(f"{module.name} picks a tokenizer for {name!r} at run time")]
+        return found
 
     def lookup(
         self, scope: Scope, key: str, at: ast.AST | None = None, *, typing: bool = False
@@ -218,9 +252,9 @@ class Reader:
                 return _unique(self.evaluate(scope, first, key) + self.evaluate(scope, second, key))
             case ast.Lambda():
                 return [Function(f"{scope.name}.{key}", scope, node, ())]
-            case ast.Call(decorator, [ast.Name(name) as inner, *others]) if last_name(
-                decorator
-            ) in _KINDS or (name == key and not others and not node.keywords):
+            case ast.Call(decorator, [ast.Name() | ast.Attribute() as inner, *others]) if (
+                last_name(decorator) in _KINDS and isinstance(inner, ast.Name)
+            ) or (ast.unparse(inner) == key and not others and not node.keywords):
                 found = self.evaluate(scope, inner)
                 accessors = [
                     accessor.node
@@ -234,6 +268,10 @@ class Reader:
                         for thing in found
                         if isinstance(thing, Function)
                     ]
+        if isinstance(node, ast.Call) and node.args and getattr(node.args[0], "id", None) == key:
+            match self.evaluate(scope, node.args[0]), self.evaluate(scope, node.func):
+                case [Class() as cls], [Function() as update] if _returns_its_argument(update):
+                    return [cls]
         return [Value(f"{scope.name}.{key}", scope, node)]
 
     def _name(self, scope: Scope, name: str, at: ast.AST) -> list[Thing]:
@@ -284,6 +322,18 @@ def _decorated(function: Function, decorator: ast.expr, *extras: ast.AST) -> Fun
         kind=_KINDS.get(last_name(decorator) or "", function.kind),
         extras=(*function.extras, *extras),
     )
+
+
+def _returns_its_argument(function: Function) -> bool:
+    match function.node:
+        case ast.FunctionDef(args=ast.arguments(args=[first, *_]), body=[*_, ast.Return()] as body):
+            nodes = list(same_scope(body))
+            results = [node.value for node in nodes if isinstance(node, ast.Return)]
+            names = [n for n in nodes if isinstance(n, ast.Name) and n.id == first.arg]
+            return all(one in names for one in results) and all(
+                isinstance(name.ctx, ast.Load) for name in names
+            )
+    return False
 
 
 def _absolute(module: Module, statement: ast.ImportFrom) -> str:

@@ -4,7 +4,7 @@ import ast
 
 from registry._source.computed import changed_anywhere
 from registry._source.flow import last_name
-from registry._source.things import Absent, Resolver, Scope, Thing, Unknown, Value
+from registry._source.things import Absent, Function, Module, Resolver, Scope, Thing, Unknown, Value
 
 
 def item(reader: Resolver, table: Thing, key: str) -> list[Thing]:
@@ -90,14 +90,44 @@ def _spelt(reader: Resolver, scope: Scope, node: ast.expr) -> set[str | None]:
     match node:
         case ast.Constant(str() as text):
             return {text}
-        case ast.List(parts) | ast.Tuple(parts):
+        case ast.List(parts) | ast.Tuple(parts) | ast.Set(parts):
             return {text for part in parts for text in _spelt(reader, scope, part)}
         case ast.BinOp(left, ast.Add(), right):
             return _spelt(reader, scope, left) | _spelt(reader, scope, right)
-        case ast.Starred(inner):
+        case ast.Dict(keys):
+            return set(map(_key, keys))
+        case ast.Starred(inner) | ast.Call(ast.Name("frozenset" | "set"), [inner]):
             return _spelt(reader, scope, inner)
         case ast.Name() | ast.Attribute():
             return strings(reader, reader.evaluate(scope, node))
+    return {None}
+
+
+def served(reader: Resolver, module: Module) -> set[str | None]:
+    """The names that a module's `__getattr__` answers to, and None if there may be more."""
+    match reader.lookup(module, "__getattr__"):
+        case [Absent()]:
+            return set()
+        case [Function(node=ast.FunctionDef(body=[*steps, ast.Raise()], args=arguments))]:
+            asked = [one.arg for one in (*arguments.posonlyargs, *arguments.args)]
+            return {name for step in steps for name in _answered(reader, module, step, asked)}
+    return {None}
+
+
+def _answered(
+    reader: Resolver, module: Module, step: ast.stmt, asked: list[str]
+) -> set[str | None]:
+    match step:
+        case ast.Expr(ast.Constant()):
+            return set()
+        case ast.If(ast.Compare(ast.Name(name), [operator], [names]), _, []) if name in asked:
+            if isinstance(operator, ast.Eq):
+                return {_key(names)}
+            table = last_name(names)
+            if isinstance(operator, ast.In) and not (table and changed_anywhere(module, table)):
+                if isinstance(names, ast.Name):
+                    return strings(reader, reader.lookup(module, names.id))
+                return {None} if _key(names) else _spelt(reader, module, names)
     return {None}
 
 

@@ -54,14 +54,14 @@ def locals_of(function: Def | ast.Lambda, outer: frozenset[str] = frozenset()) -
     """The names that are not global in a function's body."""
     body = function.body if isinstance(function, Def) else [function.body]
     declared = {
-        name for node in _same_scope(body) if isinstance(node, ast.Global) for name in node.names
+        name for node in same_scope(body) if isinstance(node, ast.Global) for name in node.names
     }
     return (outer | {one.arg for _, one, _ in parameters(function)} | _bound(body)) - declared
 
 
 def _bound(nodes: Iterable[ast.AST]) -> frozenset[str]:
     names = set()
-    for node in _same_scope(nodes):
+    for node in same_scope(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.alias):
@@ -71,7 +71,7 @@ def _bound(nodes: Iterable[ast.AST]) -> frozenset[str]:
     return frozenset(names)
 
 
-def _same_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+def same_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     pending = list(nodes)
     while pending:
         yield (node := pending.pop())

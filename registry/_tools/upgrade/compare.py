@@ -64,7 +64,9 @@ def when_found(
         return Assessment("ok", "It exists; there is no lock to compare it with.")
     if locked.kind == "absent":
         return Assessment("changed", f"It is new {_since(locked)}.", Weight.CHANGED)
-    if (locked.kind, locked.signature) == (now.kind, now.signature) and same_code(locked, now):
+    # A lock may be of a time when the constructor of a decorated class could not be read.
+    same_call = locked.signature == now.signature or (now.kind == "class" and not locked.signature)
+    if locked.kind == now.kind and same_call and same_code(locked, now):
         remarks = _remarks(found, locked)
         if locked.fingerprint != now.fingerprint:
             remarks.insert(0, f"Only its annotations have changed {_since(locked)}.")
