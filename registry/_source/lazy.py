@@ -24,6 +24,7 @@ class LazyPackage:
     """Which submodule the package takes each name from."""
 
     def __init__(self, module: Module) -> None:
+        self.dummies: list[str] = []  # it has all of their names while some backend is absent
         self._module = module
         self._listed: dict[str, list[str]] = {}
         self._scanned_folder: str | None = None
@@ -86,7 +87,9 @@ class LazyPackage:
     def _enter(self, key: ast.expr | None, value: ast.expr) -> None:
         if not isinstance(key, ast.Constant):
             self._computed = True
-        elif "dummy_" not in str(key.value):  # those stand in for names that are listed elsewhere
+        elif "dummy_" in str(key.value):
+            self.dummies.append(f"{self._module.name}.{key.value!s}")
+        else:
             for item in getattr(value, "elts", [value]):
                 if isinstance(item, ast.Constant):
                     self._listed.setdefault(str(item.value), []).append(str(key.value))

@@ -142,6 +142,9 @@ class Reader:
             converters = self.module(f"{module.top}.convert_slow_tokenizer")
             if converters and f'"{plain}":' in converters.text:
                 return [Unknown(f"{module.name} picks a tokenizer for {name!r} at run time")]
+        for dummy in map(self.module, lazy.dummies):
+            if dummy and dummy.flow.binds(name):
+                return [Unknown(f"{module.name} has {name!r} only where a backend is absent")]
         return found
 
     def lookup(
