@@ -1,17 +1,13 @@
 """The contents of dicts and lists that are written out in the source."""
 
 import ast
-from typing import TYPE_CHECKING
 
 from registry._source.computed import changed_anywhere
 from registry._source.flow import last_name
-from registry._source.things import Absent, Scope, Thing, Unknown, Value
-
-if TYPE_CHECKING:
-    from registry._source.reader import Reader
+from registry._source.things import Absent, Function, Module, Resolver, Scope, Thing, Unknown, Value
 
 
-def item(reader: "Reader", table: Thing, key: str) -> list[Thing]:
+def item(reader: Resolver, table: Thing, key: str) -> list[Thing]:
     """What `table[key]` gives, with the key as a target path spells it."""
     if isinstance(table, Absent | Unknown):
         return [table]
@@ -65,7 +61,7 @@ def _key(node: ast.expr | None) -> str | None:
     return str(node.value) if isinstance(node, ast.Constant) else None
 
 
-def strings(reader: "Reader", things: list[Thing]) -> set[str | None]:
+def strings(reader: Resolver, things: list[Thing]) -> set[str | None]:
     """The strings that a list such as `__all__` is sure to hold, and None if there may be more."""
     unknown: set[str | None] = {None}
     sets = [_strings(reader, thing) if isinstance(thing, Value) else unknown for thing in things]
@@ -73,7 +69,7 @@ def strings(reader: "Reader", things: list[Thing]) -> set[str | None]:
     return common if all(one == common for one in sets) else common | {None}
 
 
-def _strings(reader: "Reader", table: Value) -> set[str | None]:
+def _strings(reader: Resolver, table: Value) -> set[str | None]:
     found = _spelt(reader, table.scope, table.node)
     for statement in changes(table):
         match statement:
@@ -90,18 +86,48 @@ def _removes(node: ast.AST) -> bool:
     return isinstance(node, ast.Delete) or last_name(node) in ("remove", "pop", "clear")
 
 
-def _spelt(reader: "Reader", scope: Scope, node: ast.expr) -> set[str | None]:
+def _spelt(reader: Resolver, scope: Scope, node: ast.expr) -> set[str | None]:
     match node:
         case ast.Constant(str() as text):
             return {text}
-        case ast.List(parts) | ast.Tuple(parts):
+        case ast.List(parts) | ast.Tuple(parts) | ast.Set(parts):
             return {text for part in parts for text in _spelt(reader, scope, part)}
         case ast.BinOp(left, ast.Add(), right):
             return _spelt(reader, scope, left) | _spelt(reader, scope, right)
-        case ast.Starred(inner):
+        case ast.Dict(keys):
+            return set(map(_key, keys))
+        case ast.Starred(inner) | ast.Call(ast.Name("frozenset" | "set"), [inner]):
             return _spelt(reader, scope, inner)
         case ast.Name() | ast.Attribute():
             return strings(reader, reader.evaluate(scope, node))
+    return {None}
+
+
+def served(reader: Resolver, module: Module) -> set[str | None]:
+    """The names that a module's `__getattr__` answers to, and None if there may be more."""
+    match reader.lookup(module, "__getattr__"):
+        case [Absent()]:
+            return set()
+        case [Function(node=ast.FunctionDef(body=[*steps, ast.Raise()], args=arguments))]:
+            asked = [one.arg for one in (*arguments.posonlyargs, *arguments.args)]
+            return {name for step in steps for name in _answered(reader, module, step, asked)}
+    return {None}
+
+
+def _answered(
+    reader: Resolver, module: Module, step: ast.stmt, asked: list[str]
+) -> set[str | None]:
+    match step:
+        case ast.Expr(ast.Constant()):
+            return set()
+        case ast.If(ast.Compare(ast.Name(name), [operator], [names]), _, []) if name in asked:
+            if isinstance(operator, ast.Eq):
+                return {_key(names)}
+            table = last_name(names)
+            if isinstance(operator, ast.In) and not (table and changed_anywhere(module, table)):
+                if isinstance(names, ast.Name):
+                    return strings(reader, reader.lookup(module, names.id))
+                return {None} if _key(names) else _spelt(reader, module, names)
     return {None}
 
 
