@@ -64,6 +64,11 @@ patches:
         wrap: registry.patches.fsdp2.cast_before_preparing
         when:
           packages: {accelerate: ">=1.8"}
+      # Before 2.8, frozen parameters count too, which rules out a bf16 base under fp32 adapters.
+      torch.distributed.fsdp._fully_shard._fsdp_param_group.FSDPParamGroup._init_mp_dtypes:
+        wrap: registry.patches.fsdp2_frozen.among_trainable_parameters
+        when:
+          packages: {torch: ">=2.6,<2.8"}
 
   fp8-torchao-backend:
     reason: >-

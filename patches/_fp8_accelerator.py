@@ -1,24 +1,10 @@
 """Build an Accelerator for FP8, whatever its caller asked for."""
 
 import inspect
-import logging
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from registry._log import is_first_rank, warn
-
-_log = logging.getLogger("registry.fp8")
-
-
-def announce(line: str) -> None:
-    """Say on rank 0 what is trained in FP8, also in a script that never set up logging."""
-    if not is_first_rank():
-        return
-    if _log.hasHandlers():
-        _log.info("%s", line)
-    else:
-        print(line, file=sys.stderr)
+from ._messages import announce, warn
 
 
 def init_with_recipe(
@@ -44,7 +30,10 @@ def init_with_recipe(
     original(accelerator, **kwargs | {"mixed_precision": "fp8", "kwargs_handlers": handlers})
 
     if recipe is None:
-        announce("FP8: the Accelerator came with a recipe, which wins over the profile's options")
+        announce(
+            "registry.fp8",
+            "FP8: the Accelerator came with a recipe, which wins over the profile's options",
+        )
     if not has_fp8_hardware(accelerator.device):
         warn(
             f"Device '{accelerator.device}' has no FP8 hardware (NVIDIA from compute capability "

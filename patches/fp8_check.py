@@ -6,11 +6,10 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple
 
-from registry._errors import PatchError
-from registry._log import warn
+from registry import PatchError
 
-from ._fp8_accelerator import announce
 from ._fp8_layers import DEFAULT_SKIP, LayerFilter, is_fp8, linear_layers, matches, shape_objection
+from ._messages import announce, warn
 
 # `prepare` calls `prepare_model` itself, and has the last word.
 _inside_prepare = ContextVar("inside_prepare", default=False)
@@ -125,7 +124,7 @@ def _report(model: Any, recipe: Any, why_else: str) -> Conversion:
     if not conversion.converted:
         warn(f"{conversion}. It will not train in FP8.")
     else:
-        announce(str(conversion))
+        announce("registry.fp8", str(conversion))
     return conversion
 
 

@@ -1,12 +1,14 @@
 """Cast a model to fp32 before Accelerate shards it with FSDP2 on an NPU."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
 from functools import wraps
 from typing import Any
 
-from registry._errors import PatchError, describe
-from registry._log import warn
+from registry import PatchError
+
+from ._messages import announce, warn
+from .fsdp2_frozen import dtypes_kept
 
 _SCOPES = ("all", "trainable")
 
@@ -21,39 +23,8 @@ def cast_to_fp32(module: Any, scope: str = "all") -> Any:
     Each tensor stays the same object, so ties and optimizers hold. If anything needs the cast,
     a module on the card is left on the CPU, from where FSDP2 moves it back unit by unit.
     """
-    import torch
-    from torch.distributed.tensor import DTensor
-
     _check_scope(scope)
-    chosen = _to_cast(module, scope)
-    sharded = _sharded(module)  # FSDP2 has recorded the dtype and the device of these
-    if too_late := chosen & sharded:
-        warn(
-            f"{type(module).__name__} is already sharded, so {len(too_late)} of its tensors keep "
-            "their low precision. Call cast_to_fp32() before fully_shard()."
-        )
-    if not (chosen := chosen - sharded):
-        return module
-
-    tensors = [t for t in _tensors(module) if t not in sharded and not _is_packed(t)]
-    before = {t: (t.device, t.dtype) for t in tensors}
-    # FSDP2 cannot move a tensor-parallel shard back, so those are cast where they are.
-    on_card = [t for t in tensors if t.device.type == "npu" and not isinstance(t, DTensor)]
-    try:
-        if on_card:
-            for tensor in on_card:
-                _convert(tensor, torch.device("cpu"), tensor.dtype)
-            torch.npu.synchronize()
-            torch.npu.empty_cache()
-        for tensor in chosen:
-            _convert(tensor, tensor.device, torch.float32)
-    except Exception as error:
-        for tensor, (device, dtype) in before.items():
-            with suppress(Exception):  # a card that has failed may fail again: report the first
-                _convert(tensor, device, dtype)
-        raise NPUCastError(
-            f"Cannot cast {type(module).__name__} to fp32 for FSDP2: {describe(error)}"
-        ) from error
+    _cast(module, scope)
     return module
 
 
@@ -65,9 +36,11 @@ def cast_before_sharding(
 
     @wraps(original)
     def fsdp2_prepare_model(accelerator: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        if accelerator.device.type == "npu":
-            cast_to_fp32(model, fsdp2_cast)
-        return original(accelerator, model, *args, **kwargs)
+        if not _on_npu(accelerator):
+            return original(accelerator, model, *args, **kwargs)
+        _cast_for(accelerator, model, fsdp2_cast)
+        with dtypes_kept(model) if fsdp2_cast == "trainable" else nullcontext():
+            return original(accelerator, model, *args, **kwargs)
 
     return fsdp2_prepare_model
 
@@ -82,11 +55,11 @@ def cast_before_preparing(
     def _prepare_fsdp2(self: Any, *args: Any, **kwargs: Any) -> Any:
         import torch
 
-        for model in args if self.device.type == "npu" else ():
+        for model in args if _on_npu(self) else ():
             # Accelerate pairs a wrapped weight (float8 all-gather) with the optimizer's by the
             # address inside it, which a cast changes. `cast_before_sharding` runs after that.
             if isinstance(model, torch.nn.Module) and not any(map(_is_wrapper, model.parameters())):
-                cast_to_fp32(model, fsdp2_cast)
+                _cast_for(self, model, fsdp2_cast)
         return original(self, *args, **kwargs)
 
     return _prepare_fsdp2
@@ -95,6 +68,102 @@ def cast_before_preparing(
 def _check_scope(scope: str) -> None:
     if scope not in _SCOPES:
         raise ValueError(f"fsdp2_cast is {scope!r}; it must be 'all' or 'trainable'")
+
+
+def _on_npu(accelerator: Any) -> bool:
+    return bool(accelerator.device.type == "npu")
+
+
+def _cast_for(accelerator: Any, model: Any, scope: str) -> None:
+    """Cast in the way that suits what this Accelerator is about to do with the model."""
+    plugin = accelerator.state.fsdp_plugin
+    ignored = getattr(plugin, "ignored_modules", None) or ()
+    if isinstance(ignored, str):  # Accelerate itself moves the modules that a pattern names
+        ignored = ()
+    elif not isinstance(ignored, Collection):  # an iterator, which Accelerate has yet to read
+        ignored = plugin.ignored_modules = list(ignored)
+
+    # Accelerate sends rank 0's weights to the other ranks, unless bitsandbytes has quantized them.
+    receives_weights = (
+        plugin.cpu_ram_efficient_loading
+        and not accelerator.is_main_process
+        and not any(type(p).__name__ == "Params4bit" for p in model.parameters())
+    )
+    _cast(
+        model,
+        scope,
+        stay={tensor for module in ignored for tensor in _tensors(module)},
+        unloaded=set(model.parameters() if receives_weights else ()),
+    )
+
+
+def _cast(
+    module: Any,
+    scope: str,
+    stay: Collection[Any] = frozenset(),
+    unloaded: Collection[Any] = frozenset(),
+) -> None:
+    """The tensors in `stay` are cast where they are. Those in `unloaded` lose their values."""
+    import torch
+    from torch.distributed.tensor import DTensor
+
+    chosen = _to_cast(module, scope)
+    sharded = _sharded(module)  # FSDP2 has recorded the dtype and the device of these
+    if too_late := chosen & sharded:
+        warn(
+            f"{type(module).__name__} is already sharded, so {len(too_late)} of its tensors keep "
+            "their low precision. Call cast_to_fp32() before fully_shard()."
+        )
+    if not (chosen := chosen - sharded):
+        return
+
+    summary = _summary(module, chosen)
+    tensors = [t for t in _tensors(module) if t not in sharded and not _is_packed(t)]
+    before = {t: (t.device, t.dtype) for t in tensors}
+    # FSDP2 moves neither a tensor-parallel shard nor an ignored module back to the card.
+    movable = (t for t in tensors if not isinstance(t, DTensor) and t not in stay)
+    on_card = [t for t in movable if t.device.type == "npu"]
+    try:
+        if on_card:
+            for tensor in on_card:
+                _convert(tensor, torch.device("cpu"), tensor.dtype, tensor in unloaded)
+            torch.npu.synchronize()
+            torch.npu.empty_cache()
+        for tensor in chosen:
+            _convert(tensor, tensor.device, torch.float32, tensor in unloaded)
+    except Exception as error:
+        for tensor, (device, dtype) in before.items():
+            with suppress(Exception):  # a card that has failed may fail again: report the first
+                _convert(tensor, device, dtype, tensor in unloaded)
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise NPUCastError(
+            f"Cannot cast {type(module).__name__} to fp32 for FSDP2: {cause}"
+        ) from error
+    announce("registry.fsdp2", summary)
+
+
+def _summary(module: Any, chosen: set[Any]) -> str:
+    """What casting these tensors costs. Each grows from two bytes an element to four."""
+    import torch
+
+    kinds = sorted({"bf16" if t.dtype == torch.bfloat16 else "fp16" for t in chosen})
+    size = sum(t.numel() * t.element_size() for t in _tensors(module))
+    growth = 2 * sum(t.numel() for t in chosen)
+    line = (
+        f"FSDP2: cast {len(chosen)} {' and '.join(kinds)} tensors of {type(module).__name__} to "
+        f"fp32; before sharding it grows from {_in_units(size)} to {_in_units(size + growth)}."
+    )
+    frozen = chosen - _to_cast(module, "trainable")
+    if any(isinstance(t, torch.nn.Parameter) for t in frozen):
+        line += f" fsdp2_cast=trainable would save {_in_units(2 * sum(t.numel() for t in frozen))}."
+    return line
+
+
+def _in_units(size: int) -> str:
+    for unit, factor in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if size >= factor:
+            return f"{size / factor:.1f} {unit}"
+    return f"{size} bytes"
 
 
 def _tensors(module: Any) -> list[Any]:
@@ -136,12 +205,16 @@ def _is_wrapper(tensor: Any) -> bool:
     return hasattr(tensor, "__tensor_flatten__")
 
 
-def _convert(tensor: Any, device: Any, dtype: Any) -> None:
+def _convert(tensor: Any, device: Any, dtype: Any, unloaded: bool) -> None:
     import torch
 
     if (tensor.device, tensor.dtype) == (device, dtype):
         return
-    grad, converted = tensor.grad, tensor.detach().to(device, dtype)
+    grad = tensor.grad
+    if unloaded and not _is_wrapper(tensor):  # memory costs nothing until it is written
+        converted = torch.empty_like(tensor, device=device, dtype=dtype)
+    else:
+        converted = tensor.detach().to(device, dtype)
     if _is_wrapper(tensor):  # assigning `.data` would relabel it and leave its contents
         tensor.grad = None
         converted.requires_grad_(tensor.requires_grad)

@@ -1,6 +1,10 @@
 """What each rank runs for test_fsdp2.py, on real Accelerate and the emulated NPU."""
 
+import io
+import re
 import warnings
+from contextlib import redirect_stderr, suppress
+from pathlib import Path
 from unittest import mock
 
 import accelerate
@@ -38,9 +42,31 @@ class TiedModel(nn.Module):
         return nn.functional.cross_entropy(self.head(states), (tokens + 1) % 24)
 
 
-def new_accelerator(**kwargs):
-    plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2)
-    return accelerate.Accelerator(fsdp_plugin=plugin, **kwargs)
+class Adapted(nn.Module):
+    """A frozen bf16 base with an adapter in the same FSDP unit, as LoRA has it."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.base = nn.Embedding(24, 24).bfloat16().requires_grad_(False)
+        self.adapter = nn.Sequential(nn.Linear(24, 4), nn.Linear(4, 24)).bfloat16()
+
+    @property
+    def dtype(self):
+        return self.base.weight.dtype
+
+    def forward(self, tokens):
+        states = self.base(tokens).to(self.adapter[0].weight.dtype)
+        return nn.functional.cross_entropy(states + self.adapter(states), (tokens + 1) % 24)
+
+
+def new_accelerator(mixed_precision=None, **settings):
+    plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2, **settings)
+    return accelerate.Accelerator(fsdp_plugin=plugin, mixed_precision=mixed_precision)
+
+
+def prepare(accelerator, model):
+    return accelerator.prepare(model, torch.optim.AdamW(model.parameters(), lr=0.01))
 
 
 def dtypes(model):
@@ -58,30 +84,44 @@ def fit(model, optimizer, tokens):
     return torch.stack(losses)
 
 
-def train(device="cpu", **kwargs):
-    accelerator = new_accelerator(**kwargs)
-    model = TiedModel().to(device)
-    model, optimizer = accelerator.prepare(model, torch.optim.AdamW(model.parameters(), lr=0.01))
+def train(model, **settings):
+    accelerator = new_accelerator(**settings)
+    with redirect_stderr(io.StringIO()) as stderr:
+        model, optimizer = prepare(accelerator, model)
     tokens = torch.arange(24).chunk(2)[accelerator.process_index].to(accelerator.device)
+    losses = accelerator.reduce(fit(model, optimizer, tokens), "sum") / 2
     return {
-        "losses": accelerator.reduce(fit(model, optimizer, tokens), "mean").tolist(),
+        "losses": losses.tolist(),
         "dtypes": dtypes(model),
-        "devices": sorted({p.device.type for p in model.parameters()}),
-        "tied": model.head.weight is model.embed.weight,
+        "placed": all(p.device.type == accelerator.device.type for p in model.parameters()),
+        "unsharded": [name for name, p in model.named_parameters() if type(p) is nn.Parameter],
         "held": set(optimizer.param_groups[0]["params"]) == set(model.parameters()),
+        "said": re.findall("FSDP2: .*", stderr.getvalue()),
     }
+
+
+def train_tied(device="cpu", **settings):
+    model = TiedModel().to(device)
+    return train(model, **settings) | {"tied": model.head.weight is model.embed.weight}
 
 
 def failure():
     try:
-        train()
+        train_tied()
     except AssertionError as error:
         return str(error)
 
 
-def plain_fp32():
-    model = TiedModel().float()
+def on_one_cpu(model):
     return fit(model, torch.optim.AdamW(model.parameters(), lr=0.01), torch.arange(24)).tolist()
+
+
+def plain_fp32():
+    return on_one_cpu(TiedModel().float())
+
+
+def adapted_in_plain_fp32():
+    return on_one_cpu(Adapted().float())
 
 
 def unpatched():
@@ -90,22 +130,91 @@ def unpatched():
 
 def patched():
     registry.apply(profile="npu-fsdp2")
-    return train()
+    return train_tied()
 
 
 def from_the_card():
     registry.apply(profile="npu-fsdp2")
-    return train("npu")
+    return train_tied("npu")
 
 
 def trainable_only():
     registry.apply(profile="npu-fsdp2", options={"fsdp2_cast": "trainable"})
-    return train()
+    return train_tied()
 
 
 def mixed_precision():
     registry.apply(profile="npu-fsdp2")
-    return train(mixed_precision="bf16")
+    return train_tied(mixed_precision="bf16")
+
+
+def adapter_only():
+    registry.apply(profile="npu-fsdp2", options={"fsdp2_cast": "trainable"})
+    return train(Adapted())
+
+
+def adapter_only_under_mixed_precision():
+    registry.apply(profile="npu-fsdp2", options={"fsdp2_cast": "trainable"})
+    return train(Adapted(), mixed_precision="bf16")
+
+
+def adapter_only_without_the_profile():
+    try:
+        train(cast_to_fp32(Adapted(), "trainable"))
+    except AssertionError as error:
+        return str(error)
+
+
+def ignored_by_list():
+    registry.apply(profile="npu-fsdp2")
+    model = TiedModel().to("npu")
+    return train(model, ignored_modules=[model.frozen])
+
+
+def ignored_by_generator():
+    registry.apply(profile="npu-fsdp2")
+    model = TiedModel().to("npu")
+    return train(model, ignored_modules=(module for module in [model.frozen]))
+
+
+def ignored_by_name():
+    registry.apply(profile="npu-fsdp2")
+    return train(TiedModel().to("npu"), ignored_modules="frozen")
+
+
+def loaded_on_the_first_rank():
+    registry.apply(profile="npu-fsdp2")
+    model = Adapted()
+    if torch.distributed.get_rank():
+        for parameter in model.parameters():
+            parameter.data.fill_(torch.nan)
+    return train(model, cpu_ram_efficient_loading=True)
+
+
+def peak_until_the_broadcast():
+    """This process's peak memory in MiB, with 256 MiB of weights that it has never touched.
+
+    It ends where the weights would arrive, as the emulated card's memory is the host's too.
+    """
+
+    class Arrived(Exception):
+        pass
+
+    accelerator = new_accelerator(cpu_ram_efficient_loading=True)
+    with torch.device("meta"):
+        layers = [nn.Linear(4096, 4096, bias=False).bfloat16() for _ in range(8)]
+    model = nn.Sequential(*layers).to_empty(device="cpu")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    broadcast = "accelerate.utils.fsdp_utils.fsdp2_load_full_state_dict"
+    with mock.patch(broadcast, side_effect=Arrived), suppress(Arrived):
+        prepare(accelerator, model)
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def peaks():
+    unpatched = peak_until_the_broadcast()
+    registry.apply(profile="npu-fsdp2")
+    return unpatched, peak_until_the_broadcast()
 
 
 def reverted():
@@ -173,11 +282,20 @@ def tensor_parallel():
 if __name__ == "__main__":
     scenarios.serve(
         plain_fp32,
+        adapted_in_plain_fp32,
         unpatched,
         patched,
         from_the_card,
         trainable_only,
         mixed_precision,
+        adapter_only,
+        adapter_only_under_mixed_precision,
+        adapter_only_without_the_profile,
+        ignored_by_list,
+        ignored_by_generator,
+        ignored_by_name,
+        loaded_on_the_first_rank,
+        peaks,
         reverted,
         meta_through_the_function,
         card_is_freed_first,

@@ -13,7 +13,7 @@ from torchao.float8.float8_linear import Float8Linear
 from transformers import BertConfig, BertForSequenceClassification
 
 import registry
-from registry._errors import ConflictError, PatchWarning
+from registry import ConflictError, PatchWarning
 from registry.patches._fp8_accelerator import has_fp8_hardware
 from registry.patches.fp8_check import FP8Error, check_conversion
 from registry.patches.fp8_torchao import build_recipe

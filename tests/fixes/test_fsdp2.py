@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import registry
-from tests.support import scenarios
+from tests.support import npu, scenarios, stack
 
 DEMO = scenarios.ROOT / "examples/fsdp2_demo.py"
 
@@ -25,14 +25,14 @@ def test_a_mixed_model_fails_without_the_fix(result, scenario):
     assert "FSDP expects uniform original parameter dtype" in result(scenario)
 
 
-@pytest.mark.parametrize("scenario", ["patched", "from_the_card"])
+@pytest.mark.parametrize("scenario", ["patched", pytest.param("from_the_card", marks=npu.required)])
 @pytest.mark.parametrize("rank", [0, 1])
 def test_it_trains_as_in_plain_fp32(result, scenario, rank):
     run = result(scenario, rank)
     assert run["losses"] == pytest.approx(result("plain_fp32"), abs=1e-5, rel=0)
     assert run["losses"][-1] < run["losses"][0]
     assert set(run["dtypes"].values()) == {"float32"}
-    assert run["devices"] == ["npu"]
+    assert run["placed"]
     assert run["tied"]
     assert run["held"]
 
@@ -42,6 +42,59 @@ def test_trainable_leaves_frozen_weights(result):
     low = {name for name, dtype in run["dtypes"].items() if dtype != "float32"}
     assert low == {"frozen.weight", "frozen.bias"}
     assert run["losses"][-1] < run["losses"][0]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "tolerance"),
+    [("adapter_only", 1e-5), ("adapter_only_under_mixed_precision", 0.05)],
+)
+def test_an_adapter_trains_on_a_base_that_stays_bf16(result, scenario, tolerance):
+    run = result(scenario)
+    assert run["dtypes"].pop("base.weight") == "bfloat16"
+    assert set(run["dtypes"].values()) == {"float32"}
+    assert run["losses"] == pytest.approx(result("adapted_in_plain_fp32"), abs=tolerance, rel=0)
+    assert run["losses"][-1] < run["losses"][0]
+    assert run["held"]
+
+
+@stack.needs("torch", "<2.8", "from 2.8, torch lets frozen parameters differ in dtype")
+def test_old_torch_refuses_that_base_without_the_fix(result):
+    assert "uniform original parameter dtype" in result("adapter_only_without_the_profile")
+
+
+@npu.required
+@stack.needs("accelerate", ">=1.11", "FSDP2 has ignored_modules from Accelerate 1.11")
+@pytest.mark.parametrize("form", ["list", "generator", "name"])
+def test_ignored_modules_are_cast_and_stay_on_the_card(result, form):
+    run = result(f"ignored_by_{form}")
+    assert run["placed"]
+    assert run["unsharded"] == ["frozen.weight", "frozen.bias"]
+    assert run["losses"][0] == pytest.approx(result("plain_fp32")[0], abs=1e-5, rel=0)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_weights_that_only_the_first_rank_loaded_reach_both(result, rank):
+    run = result("loaded_on_the_first_rank", rank)
+    assert run["losses"] == pytest.approx(result("adapted_in_plain_fp32"), abs=1e-5, rel=0)
+    assert set(run["dtypes"].values()) == {"float32"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_the_other_ranks_weights_stay_untouched_until_then(result):
+    unpatched, patched = result("peaks", rank=1)
+    assert patched < 1.1 * unpatched
+
+
+def test_the_first_rank_says_once_what_was_cast(result):
+    assert result("patched")["said"] == [
+        "FSDP2: cast 5 bf16 and fp16 tensors of TiedModel to fp32; before sharding it grows from "
+        "1.9 KiB to 3.7 KiB. fsdp2_cast=trainable would save 544 bytes."
+    ]
+    assert result("patched", rank=1)["said"] == []
+    assert result("adapter_only")["said"] == [
+        "FSDP2: cast 4 bf16 tensors of Adapted to fp32; before sharding it grows from "
+        "1.6 KiB to 2.0 KiB."
+    ]
 
 
 def test_mixed_precision_takes_over_from_fp32_weights(result):
@@ -56,6 +109,7 @@ def test_the_function_entry_point_casts_a_meta_model(result):
     assert run["meta"]
 
 
+@npu.required
 def test_the_card_is_freed_before_any_weight_doubles(result):
     assert result("card_is_freed_first") == [
         ["synchronize", "cpu", "bfloat16"],
@@ -63,10 +117,12 @@ def test_the_card_is_freed_before_any_weight_doubles(result):
     ]
 
 
+@npu.required
 def test_an_fp32_model_stays_on_the_card(result):
     assert result("nothing_to_cast") == "npu"
 
 
+@npu.required
 def test_a_failure_names_the_model_and_puts_it_back_on_the_card(result):
     message, devices = result("card_fails")
     assert "TiedModel" in message
@@ -80,6 +136,7 @@ def test_sharded_units_are_left_with_a_warning(result):
     assert "already sharded, so 2 of its tensors" in run["warnings"][0]
 
 
+@npu.required
 def test_tensor_parallel_shards_are_cast_where_they_are(result):
     assert result("tensor_parallel") == {"same": True, "local": ["torch.float32", "npu"]}
 
@@ -91,12 +148,19 @@ def test_off_an_npu_the_patch_is_skipped_with_the_reason(monkeypatch):
     assert "npu" in patch["detail"]
 
 
-@pytest.mark.parametrize(("version", "skipped"), [("1.7.0", ["_prepare_fsdp2"]), ("1.8.0", [])])
-def test_each_entry_point_is_used_where_it_exists(monkeypatch, version, skipped):
+@pytest.mark.parametrize(
+    ("versions", "skipped"),
+    [
+        ("accelerate=1.7.0,torch=2.7.1", ["_prepare_fsdp2"]),
+        ("accelerate=1.8.0,torch=2.7.1", []),
+        ("accelerate=1.8.0,torch=2.8.0", ["_init_mp_dtypes"]),
+    ],
+)
+def test_each_target_is_bound_on_the_releases_that_it_is_for(monkeypatch, versions, skipped):
     monkeypatch.setenv("PATCH_REGISTRY_DEVICE", "npu")
-    monkeypatch.setenv("PATCH_REGISTRY_VERSIONS", f"accelerate={version}")
+    monkeypatch.setenv("PATCH_REGISTRY_VERSIONS", versions)
     targets = planned("fsdp2-fp32-cast")["targets"]
-    assert len(targets) == 2
+    assert len(targets) == 3
     assert [t["target"].split(".")[-1] for t in targets if t["state"] == "skipped"] == skipped
 
 
@@ -105,6 +169,7 @@ def planned(patch_id):
     return next(patch for patch in patches if patch["id"] == patch_id)
 
 
+@npu.required
 def test_the_demo_shows_the_fault_the_fix_and_the_losses_of_plain_fp32():
     import torch
 

@@ -72,7 +72,8 @@ def test_a_failure_halfway_leaves_the_model_as_it_was():
 @pytest.mark.parametrize("wrap", [cast_before_sharding, cast_before_preparing])
 @pytest.mark.parametrize(("device", "dtype"), [("npu", torch.float32), ("cuda", torch.bfloat16)])
 def test_the_wrappers_cast_only_for_an_accelerator_on_an_npu(wrap, device, dtype):
-    accelerator = SimpleNamespace(device=SimpleNamespace(type=device))
+    state = SimpleNamespace(fsdp_plugin=SimpleNamespace(cpu_ram_efficient_loading=False))
+    accelerator = SimpleNamespace(device=SimpleNamespace(type=device), state=state)
     entry_point = wrap(lambda accelerator, model: model.weight.dtype)
     assert entry_point(accelerator, nn.Linear(2, 2).bfloat16()) == dtype
 

@@ -1,6 +1,7 @@
 """Run a script on several ranks of this machine."""
 
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -14,17 +15,21 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(script, *args, ranks=2, env=None, timeout=240, capture=True):
-    """Run `script` under torchrun and return its output, both streams in one.
+def torchrun(script, *args, ranks=2, **keywords):
+    """`run` a script under torchrun."""
+    launcher = (sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}")
+    address = (f"--master-addr={HOST}", f"--master-port={free_port()}")
+    return run(*launcher, *address, script, *args, **keywords)
+
+
+def run(*words, env=None, timeout=240, capture=True):
+    """Run a launcher and return its output, both streams in one.
 
     `env` adds to this process's environment. A failure or a timeout is a RuntimeError that
     carries the output. With `capture=False` the output goes to this process's streams instead.
     """
-    command = [
-        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"),
-        *(f"--master-addr={HOST}", f"--master-port={free_port()}"),
-        *map(str, (script, *args)),
-    ]
+    command = list(map(str, words))
+    line = shlex.join(command)
     loopback = socket.if_nameindex()[0][1]
     variables = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": loopback}
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} if capture else {}
@@ -32,11 +37,11 @@ def torchrun(script, *args, ranks=2, env=None, timeout=240, capture=True):
         try:
             output, _ = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
-            process.terminate()  # torchrun passes this on; a kill would orphan the ranks
+            process.terminate()  # a launcher passes this on; a kill would orphan the ranks
             output, _ = process.communicate()
-            raise RuntimeError(f"{script} ran for over {timeout} s\n{output or ''}") from None
+            raise RuntimeError(f"{line} ran for over {timeout} s\n{output or ''}") from None
         finally:
             process.terminate()
     if process.returncode:
-        raise RuntimeError(f"{script} exited with {process.returncode}\n{output or ''}")
+        raise RuntimeError(f"{line} exited with {process.returncode}\n{output or ''}")
     return output

@@ -3,7 +3,11 @@
 import os
 from pathlib import Path
 
+from tests.support import stack
+
 EMULATOR = Path(__file__).parent / "emulated_npu"
+AVAILABLE = stack.has("torch", ">=2.10")
+required = stack.needs("torch", ">=2.10", "the emulated NPU needs torch 2.10 or later")
 
 
 def environment(*paths):

@@ -3,7 +3,7 @@
 Unmodified Accelerate and Trainer take their NPU paths on it, FSDP2 included. The arithmetic is the
 CPU's, so it shows nothing of Ascend's kernels, memory or speed. It has no convolution, no
 `Generator("npu")` and no bare `UntypedStorage`; autocast changes no dtype on it; and it relies on
-private calls of torch 2.13.
+private calls of torch 2.10 and 2.13.
 """
 
 import os
