@@ -1,5 +1,6 @@
 """What each rank runs for test_fsdp2.py, on real Accelerate and the emulated NPU."""
 
+import gc
 import io
 import re
 import warnings
@@ -231,12 +232,14 @@ def meta_through_the_function():
 
 
 def card_is_freed_first():
+    gc.collect()
+    others = torch.npu.memory_allocated()
     model, seen = TiedModel().to("npu"), []
+    seen.append(["before", torch.npu.memory_allocated() - others])
 
     def watch(name):
         def record():
-            devices = {p.device.type for p in model.parameters()}
-            seen.append([name, *devices, dtypes(model)["embed.weight"]])
+            seen.append([name, torch.npu.memory_allocated() - others, dtypes(model)["embed.weight"]])
 
         return mock.patch.object(torch.npu, name, record)
 

@@ -112,8 +112,9 @@ def test_the_function_entry_point_casts_a_meta_model(result):
 @npu.required
 def test_the_card_is_freed_before_any_weight_doubles(result):
     assert result("card_is_freed_first") == [
-        ["synchronize", "cpu", "bfloat16"],
-        ["empty_cache", "cpu", "bfloat16"],
+        ["before", 1920],  # bytes on the card
+        ["synchronize", 0, "bfloat16"],
+        ["empty_cache", 0, "bfloat16"],
     ]
 
 

@@ -1,8 +1,17 @@
 """Device memory: an npu storage is a pointer into a host storage, which it keeps alive."""
 
+from weakref import WeakSet
+
 import torch
 
 CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
+_storages = WeakSet()
+
+
+def allocated():
+    """The bytes behind all live npu tensors. Several storages can point into one host storage."""
+    return sum({storage.data_ptr(): storage.nbytes() for storage in _storages}.values())
 
 
 def _device_storage(host):
@@ -10,6 +19,7 @@ def _device_storage(host):
         host.data_ptr(), torch.device("npu", 0), host.nbytes()
     )
     storage.host = host  # torch keeps a storage's Python object as long as the storage
+    _storages.add(storage)
     return storage
 
 

@@ -7,6 +7,8 @@ from contextlib import nullcontext
 import torch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from . import _memory
+
 random = sys.modules[__name__]  # Trainer saves its state through `torch.npu.random`
 
 
@@ -71,6 +73,19 @@ def get_rng_state(device=None):
 
 def set_rng_state(state, device=None):
     torch.set_rng_state(state)
+
+
+def get_rng_state_all():
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(states):
+    for index, state in enumerate(states):
+        set_rng_state(state, index)
+
+
+def memory_allocated(device=None):
+    return _memory.allocated()
 
 
 def _is_in_bad_fork():
