@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PYTHONS ?= 3.10 3.11 3.12 3.13
 ENGINE_TESTS := $(addprefix tests/,edits engine faults migration packages upgrade workers)
 
-.PHONY: demo test test-all lint bench generated
+.PHONY: demo test test-all test-stacks lint bench generated
 
 demo: $(VENV)/.installed
 	$(BIN)/python examples/fsdp2_demo.py
@@ -24,6 +24,22 @@ test-all:
 	  .venv-$$version/bin/pip install -q -e '.[test]'; \
 	  .venv-$$version/bin/pytest -q -n 2 --dist loadfile $(ENGINE_TESTS); \
 	done
+
+# The fixes' tests on older releases of torch, each with the libraries of its time.
+STACKS ?= 2.7.1 2.10.0
+STACK_2.7.1 := accelerate==1.9.0 transformers==4.53.3 peft==0.16.0 torchao==0.13.0 megatron-core==0.15.3
+STACK_2.10.0 := accelerate==1.12.0 transformers==5.2.0 peft==0.18.1 torchao==0.16.0 megatron-core==0.16.1
+
+test-stacks: $(STACKS:%=$(VENV)-torch-%/.installed)
+	@failed=; for version in $(STACKS); do \
+	  echo "torch $$version"; \
+	  $(VENV)-torch-$$version/bin/pytest -q tests/fixes || failed="$$failed $$version"; \
+	done; test -z "$$failed" || { echo "Failed on torch$$failed"; exit 1; }
+
+$(VENV)-torch-%/.installed: pyproject.toml Makefile
+	micromamba create -qy -p $(abspath $(@D)) -c conda-forge python=3.11 pytorch-cpu=$* pip
+	$(@D)/bin/pip install -q -e '.[test]' torch==$* $(STACK_$*)
+	touch $@
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -4,7 +4,8 @@ version: 1
 options:
   fsdp2_cast: all
   fp8_recipe: rowwise
-  fp8_skip: ["*embed*", "*lm_head*", "*classifier*", "*output*.weight"]
+  fp8_skip: ["*embed*", "*lm_head*", "*classifier*", "*output*.weight", "lora_*"]
+  fp8_also_skip: []
   fp8_all_gather: false
   context_parallel_size: 1
   context_parallel_algo: megatron_cp_algo
@@ -14,19 +15,43 @@ profiles:
   npu-fsdp2:
     description: FSDP2 through Accelerate or Trainer on an Ascend NPU.
     patches: [fsdp2-fp32-cast]
+  fp8:
+    description: FP8 training with torchao if it is installed, else with Transformer Engine.
+    conflicts: [fp8-torchao, fp8-te]
+    patches:
+      - fp8-auto-backend
+      - fp8-auto-torchao
+      - fp8-torchao-no-all-gather
+      - fp8-torchao-upcast
+      - fp8-torchao-no-fp16
+      - fp8-torchao-inference-mode
+      - fp8-auto-te
+      - fp8-auto-te-mxfp8-check
+      - fp8-te-recompute
+      - fp8-te-token-count
+      - fp8-te-adapters
+      - fp8-check
   fp8-torchao:
     description: FP8 training with torchao for an unmodified Trainer or Accelerator.
-    conflicts: [fp8-te]
+    conflicts: [fp8, fp8-te]
     patches:
       - fp8-torchao-backend
       - fp8-torchao-recipe
       - fp8-torchao-no-all-gather
       - fp8-torchao-upcast
+      - fp8-torchao-no-fp16
+      - fp8-torchao-inference-mode
       - fp8-check
   fp8-te:
     description: FP8 training with Transformer Engine for an unmodified Trainer or Accelerator.
-    conflicts: [fp8-torchao]
-    patches: [fp8-te-recipe, fp8-te-mxfp8-check, fp8-check]
+    conflicts: [fp8, fp8-torchao]
+    patches:
+      - fp8-te-recipe
+      - fp8-te-mxfp8-check
+      - fp8-te-recompute
+      - fp8-te-token-count
+      - fp8-te-adapters
+      - fp8-check
   npu-megatron:
     description: Megatron on Ascend, with optimizer checkpoints that resume and context parallelism that starts.
     patches: [megatron-optimizer-save, mindspeed-optimizer-load, mindspeed-cp-attention]
@@ -52,11 +77,12 @@ patches:
     upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/fsdp_utils.py
     remove_when: Accelerate upcasts before sharding whether or not mixed precision is on.
     verified: >-
-      Real Accelerate 1.6.0, 1.8.1, 1.13.0 and 1.16.0 with torch 2.13.0, on two ranks of an
-      emulated NPU. Not on an Ascend card.
+      Real Accelerate 1.6.0, 1.8.1, 1.13.0 and 1.16.0 with torch 2.13.0, and 1.12.0 with torch
+      2.10.0, on two ranks of an emulated NPU; 1.9.0 with torch 2.7.1 on two CPU ranks. Not on an
+      Ascend card.
     when:
       device: npu
-      packages: {accelerate: ">=1.6,<1.17"}
+      packages: {accelerate: ">=1.6"}
     targets:
       accelerate.utils.fsdp_utils.fsdp2_prepare_model:
         wrap: registry.patches.fsdp2.cast_before_sharding
@@ -77,9 +103,9 @@ patches:
     remove_when: fp8-torchao-recipe is removed.
     verified: Real Accelerate 1.16.0 and Transformers 5.27.1.
     required: true
-    hint: "Install the backend: pip install 'torchao>=0.13' 'accelerate>=1.9,<1.17'"
+    hint: "Install the backend: pip install 'torchao>=0.13' 'accelerate>=1.9'"
     when:
-      packages: {torchao: ">=0.13", accelerate: ">=1.9,<1.17"}
+      packages: {torchao: ">=0.13", accelerate: ">=1.9"}
     env: {ACCELERATE_MIXED_PRECISION: fp8, ACCELERATE_FP8_BACKEND: AO}
 
   fp8-torchao-recipe:
@@ -88,22 +114,22 @@ patches:
       overrides a request for FP8 in the environment.
     upstream: https://github.com/huggingface/transformers/blob/main/src/transformers/trainer.py
     remove_when: TrainingArguments takes an FP8 recipe.
-    verified: >-
-      Real Accelerate 1.9.0 and 1.16.0, Transformers 5.27.1 and torchao 0.18.0, on a CPU and under
-      FSDP2 on an emulated NPU. Not on FP8 hardware.
+    verified: &torchao-verified >-
+      Real Accelerate 1.9.0, 1.12.0 and 1.16.0 with torchao 0.13.0, 0.16.0 and 0.18.0, on a CPU and
+      under FSDP2 on two ranks. Not on FP8 hardware.
     required: true
     after: [fp8-torchao-backend]
     hint: >-
       fp8_recipe is rowwise, rowwise_with_gw_hp or tensorwise; fp8_all_gather is true or false;
       and torchao supports fp8_all_gather only with fp8_recipe=tensorwise.
     when:
-      packages: {accelerate: ">=1.9,<1.17"}
+      packages: {accelerate: ">=1.9"}
       options:
         fp8_recipe: [rowwise, rowwise_with_gw_hp, tensorwise]
         fp8_all_gather: [true, false]
       not:
         options: {fp8_all_gather: true, fp8_recipe: {ne: tensorwise}}
-    targets:
+    targets: &torchao-recipe
       accelerate.accelerator.Accelerator.__init__: {wrap: registry.patches.fp8_torchao.add_recipe}
 
   fp8-torchao-no-all-gather:
@@ -115,7 +141,7 @@ patches:
     remove_when: Accelerate turns float8 all-gather on only under FSDP2.
     verified: Real Accelerate 1.16.0 and torchao 0.18.0 on a CPU.
     when:
-      packages: {accelerate: ">=1.13,<1.17"}
+      packages: {torchao: ">=0.13", accelerate: ">=1.13"}
       options: {fp8_all_gather: false}
     env: {ACCELERATE_FP8_ENABLE_FSDP_FLOAT8_ALL_GATHER: "false"}
 
@@ -127,10 +153,37 @@ patches:
     remove_when: Accelerate upcasts before it converts to FP8.
     verified: Real Accelerate 1.16.0 and torchao 0.18.0, under FSDP2 on an emulated NPU.
     when:
-      packages: {accelerate: ">=1.14,<1.17"}
+      packages: {torchao: ">=0.13", accelerate: ">=1.14"}
     targets:
       accelerate.accelerator.Accelerator._prepare_ao:
         wrap: registry.patches.fp8_torchao.upcast_before_all_gather
+
+  fp8-torchao-no-fp16:
+    reason: >-
+      On an NVIDIA card without FP8, such as an A100, Accelerate turns an FP8 run into fp16 with loss
+      scaling, and converts the layers all the same.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/state.py
+    remove_when: Accelerate falls back to bf16.
+    verified: Real Accelerate on a CPU that reports an A100's compute capability. Not on an A100.
+    when:
+      packages: {torchao: ">=0.13", accelerate: ">=1.9"}
+    targets:
+      accelerate.state.check_cuda_fp8_capability:
+        replace: registry.patches.fp8_torchao.any_card_will_do
+        aliases: none
+
+  fp8-torchao-inference-mode:
+    reason: >-
+      Under torch.inference_mode(), a converted layer stops with "aten.reshape.default with
+      axiswise scaling is not supported yet", or under autocast with "attempting to run aten.to.dtype".
+    upstream: https://github.com/pytorch/ao/blob/main/torchao/float8/float8_ops.py
+    remove_when: torchao's float8 tensors work in inference mode.
+    verified: Real torchao 0.13.0, 0.16.0 and 0.18.0 on a CPU.
+    when:
+      packages: {torchao: ">=0.13"}
+    targets:
+      torchao.float8.float8_linear.Float8Linear.forward:
+        wrap: registry.patches.fp8_torchao.outside_inference_mode
 
   fp8-te-recipe:
     reason: >-
@@ -138,37 +191,114 @@ patches:
       Accelerate also converts the layers but never enters their FP8 autocast, so they run in bf16.
     upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/accelerator.py
     remove_when: TrainingArguments takes an FP8 recipe, and Accelerate applies it under FSDP2.
-    verified: >-
-      Real Accelerate 1.16.0 and Transformers 5.27.1 with a stand-in for Transformer Engine.
-      Not with Transformer Engine itself.
+    verified: &te-verified >-
+      Real Accelerate 1.9.0, 1.12.0 and 1.16.0 with a stand-in for Transformer Engine, whose source
+      was read in 1.13.0, 2.1.0 and 2.21.0. Not with Transformer Engine itself.
     required: true
     hint: >-
       Install the backend:
-      pip install --no-build-isolation 'transformer-engine[pytorch]' 'accelerate>=1.9,<1.17'
-    when:
-      packages: {transformer-engine: "*", accelerate: ">=1.9,<1.17"}
+      pip install --no-build-isolation 'transformer-engine[pytorch]' 'accelerate>=1.9'
+    when: &has-te
+      packages: {transformer-engine: "*", accelerate: ">=1.9"}
     env: {ACCELERATE_MIXED_PRECISION: fp8, ACCELERATE_FP8_BACKEND: TE}
-    targets:
+    targets: &te-recipe
       accelerate.accelerator.Accelerator.__init__: {wrap: registry.patches.fp8_te.add_recipe}
       accelerate.accelerator.Accelerator._prepare_fsdp2:
         wrap: registry.patches.fp8_te.autocast_under_fsdp2
 
-  fp8-te-mxfp8-check:
+  fp8-te-mxfp8-check: &mxfp8-check
     reason: >-
-      Accelerate 1.11 and 1.12 call te.fp8.check_mxfp8_support() for every recipe, and not every
-      Transformer Engine has it.
+      From 1.11, Accelerate calls check_mxfp8_support() for every recipe. Transformer Engine 1
+      lacks it, and Accelerate 1.11 and 1.12 look for it in a module that they never import.
     upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/transformer_engine.py
-    remove_when: Accelerate 1.11 and 1.12 are out of use.
+    remove_when: Transformer Engine 1, and Accelerate 1.11 and 1.12, are out of use.
     verified: >-
-      Real Accelerate 1.11.0 and 1.12.0 with a stand-in for Transformer Engine. Not with
+      Real Accelerate 1.12.0 and 1.16.0 with a stand-in for Transformer Engine. Not with
       Transformer Engine itself.
-    when:
-      packages: {transformer-engine: "*", accelerate: ">=1.11,<1.13"}
+    when: &mxfp8-check-is-missing
+      packages: {transformer-engine: "*", accelerate: ">=1.11"}
+      any:
+        - packages: {transformer-engine: "<2"}
+        - packages: {accelerate: "<1.13"}
       call: registry.patches.fp8_te.mxfp8_check_is_missing
     targets:
       transformer_engine.pytorch.fp8.check_mxfp8_support:
         replace: registry.patches.fp8_te.no_mxfp8_support
         create: true
+
+  fp8-te-recompute:
+    reason: >-
+      Gradient checkpointing recomputes a forward pass during the backward pass, when the FP8
+      autocast around the model has ended.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/transformer_engine.py
+    remove_when: Accelerate and Transformers checkpoint with Transformer Engine's function.
+    verified: *te-verified
+    when: *has-te
+    targets:
+      accelerate.utils.transformer_engine.apply_fp8_autowrap:
+        wrap: registry.patches.fp8_te_model.recompute_in_fp8
+
+  fp8-te-token-count:
+    reason: >-
+      Transformer Engine refuses most token counts, with a message about matrices that says nothing
+      of batches or padding.
+    upstream: https://github.com/NVIDIA/TransformerEngine/blob/main/transformer_engine/pytorch/utils.py
+    remove_when: Transformer Engine pads its inputs.
+    verified: *te-verified
+    when: *has-te
+    targets:
+      accelerate.utils.transformer_engine.contextual_fp8_autocast:
+        wrap: registry.patches.fp8_te_model.explain_token_count
+
+  fp8-te-adapters:
+    reason: >-
+      Accelerate converts LoRA adapters whose rank is a multiple of 16, and makes every frozen layer
+      that it converts trainable.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/utils/transformer_engine.py
+    remove_when: Accelerate's conversion takes a filter, and keeps requires_grad.
+    verified: *te-verified
+    when: *has-te
+    targets:
+      accelerate.utils.transformer_engine.convert_model:
+        wrap: registry.patches.fp8_te_model.leave_adapters
+
+  fp8-auto-backend:
+    reason: TrainingArguments and Accelerate take the precision from this variable.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/state.py
+    remove_when: TrainingArguments takes an FP8 recipe.
+    verified: *torchao-verified
+    required: true
+    hint: "Install a backend: pip install 'torchao>=0.13' 'accelerate>=1.9'"
+    when:
+      packages: {accelerate: ">=1.9"}
+      any:
+        - packages: {torchao: ">=0.13"}
+        - packages: {transformer-engine: "*"}
+    env: {ACCELERATE_MIXED_PRECISION: fp8}
+
+  fp8-auto-torchao:
+    reason: The profile fp8 does what fp8-torchao-recipe does, if torchao is installed.
+    upstream: https://github.com/huggingface/transformers/blob/main/src/transformers/trainer.py
+    remove_when: fp8-torchao-recipe is removed.
+    verified: *torchao-verified
+    when: &has-torchao
+      packages: {torchao: ">=0.13"}
+    env: {ACCELERATE_FP8_BACKEND: AO}
+    targets: *torchao-recipe
+
+  fp8-auto-te:
+    reason: The profile fp8 does what fp8-te-recipe does, if torchao is not installed.
+    upstream: https://github.com/huggingface/accelerate/blob/main/src/accelerate/accelerator.py
+    remove_when: fp8-te-recipe is removed.
+    verified: *te-verified
+    when: {<<: *has-te, not: *has-torchao}
+    env: {ACCELERATE_FP8_BACKEND: TE}
+    targets: *te-recipe
+
+  # Its condition imports Transformer Engine, which a run on torchao must not depend on.
+  fp8-auto-te-mxfp8-check:
+    <<: *mxfp8-check
+    when: {<<: *mxfp8-check-is-missing, not: *has-torchao}
 
   fp8-check:
     reason: >-
@@ -180,7 +310,7 @@ patches:
       Real Accelerate 1.16.0 and torchao 0.18.0, on a CPU and under FSDP2 on an emulated NPU; a
       stand-in for Transformer Engine.
     when:
-      packages: {accelerate: ">=1.9,<1.17"}
+      packages: {accelerate: ">=1.9"}
     targets:
       accelerate.accelerator.Accelerator.prepare:
         wrap: registry.patches.fp8_check.check_after_prepare
@@ -196,10 +326,10 @@ patches:
     verified: >-
       Real megatron-core 0.16.1 on two gloo CPU ranks, with a stand-in for apex's optimizer, and
       0.15.3 with real MindSpeed's AdamW; the source of 0.14.0 to 0.21.0 was read.
-    hint: Megatron compares steps from 0.14 on, and releases after 0.21 have not been checked.
+    hint: Megatron compares steps from 0.14 on.
     when:
       device: npu
-      packages: {megatron-core: ">=0.14,<0.22"}
+      packages: {megatron-core: ">=0.14"}
     targets:
       megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.state_dict:
         wrap: registry.patches.megatron_optimizer.with_integer_steps
@@ -220,7 +350,7 @@ patches:
       MindSpeed core_r0.15.3 with megatron-core 0.15.3 on two CPU ranks, with torch_npu stubbed.
     when:
       device: npu
-      packages: {megatron-core: ">=0.14,<0.22", mindspeed: "*"}
+      packages: {megatron-core: ">=0.14", mindspeed: "*"}
     targets:
       # Wrapped at home, because every repatch imports it from there and binds it on Megatron's
       # class again. `aliases: all` reaches that class if MindSpeed has bound it already.
@@ -267,7 +397,7 @@ patches:
     hint: Apex and MindSpeed each bring faster kernels under this name.
     when:
       packages:
-        megatron-core: ">=0.12,<0.22"
+        megatron-core: ">=0.12"
         fused_weight_gradient_mlp_cuda: absent
         mindspeed.ops.npu_matmul_add: absent
     targets:
@@ -294,7 +424,7 @@ patches:
     remove_when: They test the dtype.
     verified: Real megatron-core 0.16.1 on the emulated NPU; the source of 0.12.1 to 0.21.0 was read.
     when:
-      packages: {megatron-core: ">=0.12,<0.22"}
+      packages: {megatron-core: ">=0.12"}
     targets:
       megatron.core.transformer.module.fp32_to_float16: registry.patches.megatron_dtypes.fp32_to_float16
       megatron.core.transformer.module.float16_to_fp32: registry.patches.megatron_dtypes.float16_to_fp32

@@ -6,6 +6,8 @@ from typing import Any
 
 from ._messages import announce, warn
 
+_ASCEND_950 = ("Ascend950", "Ascend910_95")  # the chip goes by both names
+
 
 def init_with_recipe(
     original: Callable[..., None],
@@ -34,16 +36,19 @@ def init_with_recipe(
             "registry.fp8",
             "FP8: the Accelerator came with a recipe, which wins over the profile's options",
         )
-    if not has_fp8_hardware(accelerator.device):
-        warn(
-            f"Device '{accelerator.device}' has no FP8 hardware (NVIDIA from compute capability "
-            "8.9, AMD from MI300). Expect FP8's rounding at best, and none of its speed."
-        )
     return recipe
 
 
-def has_fp8_hardware(device: Any) -> bool:
+def why_no_fp8(device: Any) -> str | None:
+    """Why this device cannot multiply in FP8, as the rest of a sentence. None if it can."""
     import torch
 
-    first = (9, 4) if torch.version.hip else (8, 9)
-    return bool(device.type == "cuda" and torch.cuda.get_device_capability(device) >= first)
+    if device.type == "cuda":
+        first = (9, 4) if torch.version.hip else (8, 9)
+        if torch.cuda.get_device_capability(device) >= first:
+            return None
+    elif device.type == "npu" and torch.npu.get_device_name(device).startswith(_ASCEND_950):
+        if torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm", "PrivateUse1"):
+            return None
+        return "has FP8 hardware, but this torch_npu has no _scaled_mm to reach it"
+    return "has no FP8 hardware (NVIDIA from compute capability 8.9, AMD from MI300, Ascend 950)"

@@ -1,11 +1,12 @@
 """Which linear layers can run in FP8, and which do."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-DEFAULT_SKIP = ("*embed*", "*lm_head*", "*classifier*", "*output*.weight")
+ADAPTERS = "lora_*"
+DEFAULT_SKIP = ("*embed*", "*lm_head*", "*classifier*", "*output*.weight", ADAPTERS)
 
 # What activation checkpointing, FSDP1 and torch.compile insert into a layer's name.
 _WRAPPERS = {"_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod"}
@@ -28,8 +29,11 @@ def linear_layers(model: Any) -> Iterator[tuple[str, Any]]:
 
 
 def matches(pattern: str, name: str) -> bool:
-    """Whether the dotted parts of `pattern`, each a glob, occur in a row in `<name>.weight`."""
-    globs, parts = pattern.split("."), [*_parts(name), "weight"]
+    """Whether the dotted parts of `pattern`, each a glob, occur in a row in `<name>.weight`.
+
+    Letter case does not count.
+    """
+    globs, parts = pattern.lower().split("."), [*_parts(name.lower()), "weight"]
     starts = range(len(parts) - len(globs) + 1)
     return any(all(map(fnmatchcase, parts[start:], globs)) for start in starts)
 
@@ -46,6 +50,15 @@ class LayerFilter:
     """A `module_filter_func` for torchao that can say why it refuses a layer."""
 
     skip: tuple[str, ...] = DEFAULT_SKIP
+    also_skip: tuple[str, ...] = ()
+
+    @classmethod
+    def from_options(cls, fp8_skip: Any, fp8_also_skip: Any) -> "LayerFilter":
+        return cls(_names("fp8_skip", fp8_skip), _names("fp8_also_skip", fp8_also_skip))
+
+    def patterns(self) -> dict[str, str]:
+        """Each name to skip, with the option that lists it."""
+        return dict.fromkeys(self.skip, "fp8_skip") | dict.fromkeys(self.also_skip, "fp8_also_skip")
 
     def __call__(self, layer: Any, name: str) -> bool:
         return self.objection(layer, name) is None
@@ -55,8 +68,9 @@ class LayerFilter:
 
         if not isinstance(layer, torch.nn.Linear):
             return "not a linear layer"
-        if pattern := next((pattern for pattern in self.skip if matches(pattern, name)), None):
-            return f"{pattern!r} in fp8_skip"
+        for pattern, option in self.patterns().items():
+            if matches(pattern, name):
+                return f"{pattern!r} in {option}"
         if objection := shape_objection(layer):
             return objection
         if layer.weight.dim() != 2 or not layer.weight.is_floating_point():
@@ -69,6 +83,14 @@ class LayerFilter:
         if layer._forward_hooks or layer._forward_pre_hooks:
             return "hooks that would be lost"
         return None
+
+
+def _names(option: str, value: Any) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    names = list(names) if isinstance(names, Iterable) else [names]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{option} is {value!r}; it must be a list of layer names")
+    return tuple(filter(None, map(str.strip, names)))
 
 
 def _parts(name: str) -> list[str]:

@@ -20,7 +20,7 @@ def announce(logger: str, line: str) -> None:
 
 
 def warn(message: str) -> None:
-    """Warn on every rank, at the line that called into the fixes, and in the log if there is one."""
+    """Warn on every rank at the line that called into the fixes, and in the log, if any."""
     log = logging.getLogger("registry")
     if log.hasHandlers():
         log.warning("%s", message)

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 from registry import PatchError
 
-from ._fp8_layers import DEFAULT_SKIP, LayerFilter, is_fp8, linear_layers, matches, shape_objection
+from ._fp8_layers import (
+    ADAPTERS,
+    DEFAULT_SKIP,
+    LayerFilter,
+    is_fp8,
+    linear_layers,
+    matches,
+    shape_objection,
+)
 from ._messages import announce, warn
 
 # `prepare` calls `prepare_model` itself, and has the last word.
@@ -16,7 +24,7 @@ _inside_prepare = ContextVar("inside_prepare", default=False)
 
 
 class FP8Error(PatchError):
-    """FP8 training is set up in a way that would leave weights untrained."""
+    """FP8 training is set up in a way that cannot run, or would leave weights untrained."""
 
 
 class Conversion(NamedTuple):
@@ -111,21 +119,26 @@ def _report(model: Any, recipe: Any, why_else: str) -> Conversion:
     layers = dict(linear_layers(model))
     chooser = getattr(recipe, "module_filter_func", None)
     ours = chooser if isinstance(chooser, LayerFilter) else None
+    objection = ours.objection if ours else _evident_objection
     skipped = {
-        name: (ours.objection(layer, name) if ours else shape_objection(layer)) or why_else
+        name: objection(layer, name) or why_else
         for name, layer in layers.items()
         if not is_fp8(layer)
     }
     conversion = Conversion(type(model).__name__, tuple(_converted(model)), skipped)
 
-    for pattern in ours.skip if ours else ():
+    for pattern, option in ours.patterns().items() if ours else ():
         if pattern not in DEFAULT_SKIP and not any(matches(pattern, name) for name in layers):
-            warn(f"FP8: {pattern!r} in fp8_skip matches no linear layer of {conversion.model}")
+            warn(f"FP8: {pattern!r} in {option} matches no linear layer of {conversion.model}")
     if not conversion.converted:
         warn(f"{conversion}. It will not train in FP8.")
     else:
         announce("registry.fp8", str(conversion))
     return conversion
+
+
+def _evident_objection(layer: Any, name: str) -> str | None:
+    return "an adapter" if matches(ADAPTERS, name) else shape_objection(layer)
 
 
 def _converted(model: Any) -> dict[str, Any]:
@@ -169,7 +182,7 @@ def _check_ties(model: Any, tied: set[str]) -> None:
     if untied := [name for name, w in _converted(model).items() if name in tied and uses[w] == 1]:
         raise FP8Error(
             f"FP8: conversion untied the weight of {_some(untied)}, and the optimizer holds only "
-            "one of the copies. Untie it in the model, or use fp8-torchao with it in fp8_skip."
+            "one of the copies. Untie it in the model, or use fp8-torchao with it in fp8_also_skip."
         )
 
 

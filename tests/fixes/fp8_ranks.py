@@ -1,6 +1,7 @@
 """What each rank runs for test_fp8_fsdp2.py, on real Accelerate and the emulated NPU."""
 
 import io
+import os
 from contextlib import redirect_stderr
 
 import torch
@@ -9,13 +10,18 @@ from torchao.float8.float8_linear import Float8Linear
 
 import registry
 from registry.patches import fp8_te
-from tests.support import fp8, scenarios
+from tests.support import fp8, npu, scenarios
 
+DEVICE = "npu" if npu.AVAILABLE else "cpu"
 ALL_GATHER = {"fp8_recipe": "tensorwise", "fp8_all_gather": True}
 
 
-def fsdp2_trainer(model, **config):
-    return fp8.trainer(model, fp8.arguments(fsdp=True, fsdp_config={"version": 2, **config}))
+def fsdp2_trainer(model, **settings):
+    """Set up through the variables of `accelerate launch`, which every release reads."""
+    settings |= {"version": 2, "auto_wrap_policy": "TRANSFORMER_BASED_WRAP"}
+    os.environ.update({f"FSDP_{name.upper()}": str(value) for name, value in settings.items()})
+    os.environ["ACCELERATE_USE_FSDP"] = "true"
+    return fp8.trainer(model, fp8.arguments())
 
 
 def run(model, **config):
@@ -41,20 +47,20 @@ def all_gather():
 
 def all_gather_from_bf16():
     registry.apply(profile="fp8-torchao", options=ALL_GATHER)
-    return run(fp8.llama().to("npu", torch.bfloat16))
+    return run(fp8.llama().to(DEVICE, torch.bfloat16))
 
 
 def all_gather_from_bf16_without_the_upcast():
     registry.apply(profile="fp8-torchao", options=ALL_GATHER, disable=["fp8-torchao-upcast"])
     try:
-        run(fp8.llama().to("npu", torch.bfloat16))
+        run(fp8.llama().to(DEVICE, torch.bfloat16))
     except AssertionError as error:
         return str(error)
 
 
 def all_gather_with_the_npu_cast():
     registry.apply(profile=["npu-fsdp2", "fp8-torchao"], options=ALL_GATHER)
-    model = fp8.llama(tie_word_embeddings=True).to("npu")
+    model = fp8.llama(tie_word_embeddings=True).to(DEVICE)
     model.lm_head.bfloat16().requires_grad_(False)
     return run(model) | {"head": str(model.lm_head.weight.dtype)}
 
@@ -64,11 +70,11 @@ def rowwise_with_checkpointing():
     return run(fp8.llama(), activation_checkpointing=True)
 
 
-def te_histories():
-    model = fp8.llama()
-    fsdp2_trainer(model).train()
-    recipes = [layer.last_recipe for layer in fp8.layers_of(te.Linear, model).values()]
-    return [recipe and recipe.amax_history_len for recipe in recipes]
+def te_histories(model=None, **settings):
+    """What a layer inside a block saw in each of its forward passes."""
+    model = model or fp8.llama()
+    fsdp2_trainer(model, **settings).train()
+    return fp8.histories(fp8.layers_of(te.Linear, model)["model.layers.0.mlp.up_proj"])
 
 
 def te_recipe_alone():
@@ -83,6 +89,23 @@ def te_profile():
     return te_histories()
 
 
+def te_with_accelerates_checkpointing():
+    registry.apply(profile="fp8-te")
+    return te_histories(activation_checkpointing=True)
+
+
+def te_with_the_models_checkpointing():
+    registry.apply(profile="fp8-te")
+    model = fp8.llama()
+    model.gradient_checkpointing_enable()
+    return te_histories(model)
+
+
+def te_checkpointing_without_the_fix():
+    registry.apply(profile="fp8-te", disable=["fp8-te-recompute"])
+    return te_histories(activation_checkpointing=True)
+
+
 if __name__ == "__main__":
     scenarios.serve(
         all_gather,
@@ -92,4 +115,7 @@ if __name__ == "__main__":
         rowwise_with_checkpointing,
         te_recipe_alone,
         te_profile,
+        te_with_accelerates_checkpointing,
+        te_with_the_models_checkpointing,
+        te_checkpointing_without_the_fix,
     )

@@ -239,7 +239,9 @@ def card_is_freed_first():
 
     def watch(name):
         def record():
-            seen.append([name, torch.npu.memory_allocated() - others, dtypes(model)["embed.weight"]])
+            seen.append(
+                [name, torch.npu.memory_allocated() - others, dtypes(model)["embed.weight"]]
+            )
 
         return mock.patch.object(torch.npu, name, record)
 

@@ -1,10 +1,10 @@
-"""The FP8 profiles through a real Trainer under FSDP2, on two ranks of the emulated NPU."""
+"""The FP8 profiles through a real Trainer under FSDP2, on two ranks."""
 
 from pathlib import Path
 
 import pytest
 
-from tests.support import fp8, scenarios
+from tests.support import fp8, scenarios, stack
 
 ALL_GATHER = ["all_gather", "all_gather_from_bf16", "all_gather_with_the_npu_cast"]
 
@@ -29,6 +29,7 @@ def test_all_gather_shards_float8_aware_weights(result, scenario):
     assert result(scenario)["shards"] == ["WeightWithDynamicFloat8CastTensor"]
 
 
+@stack.needs("accelerate", ">=1.14", "Accelerate upcasts before sharding from 1.14")
 def test_accelerates_own_upcast_misses_wrapped_weights(result):
     assert "uniform original parameter dtype" in result("all_gather_from_bf16_without_the_upcast")
 
@@ -46,5 +47,11 @@ def test_only_the_first_rank_gives_the_summary_though_logging_is_not_set_up(resu
 
 
 def test_te_stand_in_layers_get_the_recipe_which_accelerate_alone_withholds(result):
-    assert result("te_recipe_alone") == [None] * 8
-    assert result("te_profile") == [16] * 8
+    assert result("te_recipe_alone") == [None] * 3
+    assert result("te_profile") == [16] * 3
+
+
+@pytest.mark.parametrize("whose", ["accelerates", "the_models"])
+def test_a_recomputed_forward_pass_gets_it_too(result, whose):
+    assert result("te_checkpointing_without_the_fix") == [16, None] * 3
+    assert result(f"te_with_{whose}_checkpointing") == [16, 16] * 3

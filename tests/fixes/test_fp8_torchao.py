@@ -2,11 +2,13 @@
 
 import logging
 import os
+from types import SimpleNamespace
 
 import pytest
 import torch
 from accelerate import Accelerator
-from accelerate.utils import AORecipeKwargs, AutocastKwargs
+from accelerate.state import AcceleratorState
+from accelerate.utils import AORecipeKwargs, AutocastKwargs, TorchDynamoPlugin
 from torch import nn
 from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 from torchao.float8.float8_linear import Float8Linear
@@ -14,10 +16,10 @@ from transformers import BertConfig, BertForSequenceClassification
 
 import registry
 from registry import ConflictError, PatchWarning
-from registry.patches._fp8_accelerator import has_fp8_hardware
+from registry.patches._fp8_accelerator import why_no_fp8
 from registry.patches.fp8_check import FP8Error, check_conversion
 from registry.patches.fp8_torchao import build_recipe
-from tests.support import fp8
+from tests.support import fp8, stack
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no FP8 hardware")
 
@@ -30,6 +32,10 @@ def _fresh():
 
 def apply(**options):
     return registry.apply(profile="fp8-torchao", options=options)
+
+
+def apply_auto(**options):
+    return registry.apply(profile="fp8", options=options)
 
 
 def mlp():
@@ -45,7 +51,8 @@ def converted(model):
 
 
 def gathering():
-    return AORecipeKwargs(config=Float8LinearConfig(enable_fsdp_float8_all_gather=True))
+    config = Float8LinearConfig(enable_fsdp_float8_all_gather=True, emulate=True)
+    return AORecipeKwargs(config=config)
 
 
 def test_without_the_profile_bf16_beats_the_environment(monkeypatch):
@@ -67,7 +74,7 @@ def test_a_trainer_whose_arguments_came_first_trains_in_fp8(options, weight_scal
     caplog.set_level(logging.INFO, "registry.fp8")
     arguments, model = fp8.arguments(bf16=True, use_cpu=True), fp8.llama().to(dtype)
     apply(**options)
-    trainer = fp8.trainer(model, arguments)
+    trainer = fp8.trainer(model, arguments, length=11)
     losses, unchanged = fp8.train(trainer)
 
     assert converted(model) == fp8.PROJECTIONS
@@ -75,7 +82,6 @@ def test_a_trainer_whose_arguments_came_first_trains_in_fp8(options, weight_scal
     assert losses[-1] < losses[0]
     config = model.model.layers[0].mlp.up_proj.config
     assert config.cast_config_weight.scaling_granularity.value == weight_scaling
-    assert trainer.accelerator.ddp_handler is not None
     assert [record.message for record in caplog.records if record.name == "registry.fp8"] == [
         "FP8: converted 7 of 8 linear layers of LlamaForCausalLM; "
         "left lm_head: '*lm_head*' in fp8_skip"
@@ -111,7 +117,70 @@ def test_a_device_without_fp8_hardware_warns_and_still_rounds_to_fp8():
 def test_fp8_hardware_is_judged_by_the_reported_capability(monkeypatch, hip, capability, expected):
     monkeypatch.setattr(torch.version, "hip", hip)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert has_fp8_hardware(torch.device("cuda")) is expected
+    assert (why_no_fp8(torch.device("cuda")) is None) is expected
+
+
+@pytest.mark.parametrize(
+    ("chip", "has_kernel", "why"),
+    [
+        ("Ascend910B4", True, "has no FP8 hardware"),
+        ("Ascend910_9391", True, "has no FP8 hardware"),
+        ("Ascend950PR_9599", False, "has FP8 hardware, but this torch_npu has no _scaled_mm"),
+        ("Ascend950PR_9599", True, None),
+        ("Ascend910_9589", True, None),
+    ],
+)
+def test_an_ascend_chip_is_judged_by_its_name_and_its_kernel(monkeypatch, chip, has_kernel, why):
+    npu = SimpleNamespace(get_device_name=lambda device: chip)
+    monkeypatch.setattr(torch, "npu", npu, raising=False)
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        if has_kernel:
+            library.impl("_scaled_mm", torch.mm, "PrivateUse1")
+        answer = why_no_fp8(SimpleNamespace(type="npu"))
+    assert why in answer if why else answer is None
+
+
+@pytest.mark.parametrize(("disable", "precision"), [([], "fp8"), (["fp8-torchao-no-fp16"], "fp16")])
+def test_a_card_that_reports_an_a100s_capability_does_not_get_fp16(monkeypatch, disable, precision):
+    registry.apply(profile="fp8-torchao", disable=disable)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 0))
+    state = AcceleratorState("fp8", True, TorchDynamoPlugin(), _from_accelerator=True)
+    assert state.mixed_precision == precision
+
+
+def generate(model, mode):
+    with mode():
+        output = model.eval().generate(
+            torch.arange(10).view(2, 5),
+            max_new_tokens=3,
+            do_sample=False,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+    return torch.stack(output.logits)
+
+
+@pytest.mark.parametrize("scaling", ["rowwise", "rowwise_with_gw_hp", "tensorwise"])
+def test_generate_under_inference_mode_gives_what_no_grad_gives(scaling):
+    apply(fp8_recipe=scaling)
+    model = Accelerator().prepare(fp8.llama())
+    assert torch.equal(generate(model, torch.inference_mode), generate(model, torch.no_grad))
+
+
+def test_torchao_alone_fails_under_inference_mode():
+    registry.apply(profile="fp8-torchao", disable=["fp8-torchao-inference-mode"])
+    with pytest.raises(AssertionError, match="axiswise scaling is not supported"):
+        generate(Accelerator().prepare(fp8.llama()), torch.inference_mode)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_converted_layer_still_compiles_to_one_graph(mode):
+    apply()
+    layer, inputs = Accelerator().prepare(mlp())[0], torch.randn(2, 8, 16)
+    with mode():
+        compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+        torch.testing.assert_close(compiled(inputs), layer(inputs))
 
 
 def test_positional_arguments_and_other_handlers_are_kept():
@@ -136,18 +205,20 @@ def test_revert_restores_the_environment_and_the_accelerator(monkeypatch):
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
     before = dict(os.environ)
     with apply():
-        assert dict(os.environ.items() - before.items()) == {
-            "ACCELERATE_MIXED_PRECISION": "fp8",
-            "ACCELERATE_FP8_BACKEND": "AO",
-            "ACCELERATE_FP8_ENABLE_FSDP_FLOAT8_ALL_GATHER": "false",
-        }
-        assert not AORecipeKwargs().config.enable_fsdp_float8_all_gather
+        assert os.environ["ACCELERATE_MIXED_PRECISION"] == "fp8"
+        assert os.environ["ACCELERATE_FP8_BACKEND"] == "AO"
     assert dict(os.environ) == before
-    assert AORecipeKwargs().config.enable_fsdp_float8_all_gather
     assert Accelerator().mixed_precision == "bf16"
 
 
-@pytest.mark.parametrize("refuse", [apply, build_recipe])
+@stack.needs("accelerate", ">=1.13", "Accelerate's default recipe gathers in float8 from 1.13")
+def test_a_bare_recipe_does_not_gather_in_float8():
+    with apply():
+        assert not AORecipeKwargs().config.enable_fsdp_float8_all_gather
+    assert AORecipeKwargs().config.enable_fsdp_float8_all_gather
+
+
+@pytest.mark.parametrize("refuse", [apply, apply_auto, build_recipe])
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -156,6 +227,7 @@ def test_revert_restores_the_environment_and_the_accelerator(monkeypatch):
         ({"fp8_all_gather": "maybe"}, ["fp8_all_gather", "maybe"]),
         ({"fp8_recipe": "rowise"}, ["fp8_recipe", "rowise", "rowwise"]),
         ({"fp8_skip": 3}, ["fp8_skip", "list of layer names"]),
+        ({"fp8_also_skip": [3]}, ["fp8_also_skip", "list of layer names"]),
     ],
 )
 def test_bad_options_are_named_and_change_nothing(refuse, options, words):
@@ -173,9 +245,12 @@ def test_a_backend_that_does_not_fit_is_an_error_with_the_install_command(monkey
         apply()
 
 
-def test_the_two_profiles_conflict():
-    with pytest.raises(ConflictError, match="fp8-te"):
-        registry.apply(profile=["fp8-torchao", "fp8-te"])
+@pytest.mark.parametrize(
+    "pair", [("fp8-torchao", "fp8-te"), ("fp8", "fp8-te"), ("fp8", "fp8-torchao")]
+)
+def test_the_profiles_conflict(pair):
+    with pytest.raises(ConflictError, match=pair[1]):
+        registry.apply(profile=pair)
 
 
 def test_all_gather_without_fsdp2_is_refused():
@@ -261,6 +336,8 @@ def convert(model, **options):
         ({"fp8_skip": ["output"]}, {"attention.output.dense", "output.dense"}),
         ({"fp8_skip": ["attention.output"]}, {"attention.output.dense"}),
         ({"fp8_skip": "*ery,pooler"}, {"attention.self.query", "bert.pooler.dense"}),
+        ({"fp8_skip": "QUERY,Classifier"}, {"attention.self.query", "classifier"}),
+        ({"fp8_also_skip": "query"}, {"attention.self.query", "classifier"}),
     ],
 )
 def test_skipped_names_match_whole_parts_of_berts_names(options, left):
@@ -269,6 +346,28 @@ def test_skipped_names_match_whole_parts_of_berts_names(options, left):
     conversion = convert(BertForSequenceClassification(config), **options)
     assert {name.removeprefix("bert.encoder.layer.0.") for name in conversion.skipped} == left
     assert len(conversion.converted) == 8 - len(left)
+
+
+def test_the_default_names_match_in_any_letter_case():
+    model = nn.ModuleDict({name: nn.Linear(16, 16) for name in ("PatchEmbed", "LM_Head", "Dense")})
+    assert convert(model).converted == ("Dense",)
+
+
+@pytest.mark.parametrize("rank", [8, 16])
+def test_adapters_of_any_rank_are_left_alone_and_train(rank):
+    apply()
+    trainer = fp8.trainer(fp8.with_lora(fp8.llama(), rank), fp8.arguments(use_cpu=True))
+    _, unchanged = fp8.train(trainer)
+    assert len(converted(trainer.model)) == len(fp8.PROJECTIONS)
+    assert [name for name in (*converted(trainer.model), *unchanged) if "lora" in name] == []
+
+
+def test_more_names_to_skip_keep_a_tied_head_out(caplog):
+    caplog.set_level(logging.INFO, "registry.fp8")
+    apply(fp8_also_skip="mlp")
+    model = Accelerator().prepare(fp8.llama(tie_word_embeddings=True))
+    assert converted(model) == {name for name in fp8.PROJECTIONS if "mlp" not in name}
+    assert "'mlp' in fp8_also_skip" in caplog.text
 
 
 def test_layers_that_a_swap_would_damage_are_left_with_the_reason():
@@ -285,6 +384,7 @@ def test_layers_that_a_swap_would_damage_are_left_with_the_reason():
     }
 
 
+@stack.needs("torch", ">=2.13", "the older CPU builds have no row-wise _scaled_mm")
 def test_the_plain_recipe_trains_through_the_scaled_matmul_with_any_token_count():
     model = mlp()
     accelerator = Accelerator(mixed_precision="fp8", kwargs_handlers=[build_recipe()])

@@ -43,8 +43,14 @@ def arguments(**kwargs):
     )
 
 
-def trainer(model, args):
-    rows = [{"input_ids": list(range(11)), "labels": list(range(11))}] * 6
+def with_lora(model, rank):
+    from peft import LoraConfig, get_peft_model
+
+    return get_peft_model(model, LoraConfig(r=rank, target_modules=["q_proj"]))
+
+
+def trainer(model, args, length=16):
+    rows = [{"input_ids": list(range(length)), "labels": list(range(length))}] * 6
     return Trainer(model=model, args=args, train_dataset=rows)
 
 
@@ -57,6 +63,11 @@ def weights(model):
         name = name.replace("._checkpoint_wrapped_module", "").removesuffix(".weight")
         found[name] = getattr(weight, "_tensor", weight).cpu().float().clone()
     return found
+
+
+def histories(layer):
+    """For each forward pass of a stand-in TE layer, its recipe's history length, or None."""
+    return [recipe and recipe.amax_history_len for recipe in layer.recipes]
 
 
 def layers_of(kind, model):

@@ -10,3 +10,9 @@ class DelayedScaling:
     fp8_format: Format = Format.HYBRID
     amax_history_len: int = 1024
     amax_compute_algo: str = "max"
+
+
+@dataclass
+class MXFP8BlockScaling:
+    margin: int = 0
+    fp8_format: Format = Format.E4M3

@@ -1,5 +1,5 @@
 """The package does not import this module, so `te.fp8` is unreachable until someone does."""
 
+from .quantization import check_fp8_support, check_mxfp8_support
 
-def check_mxfp8_support():
-    return False, "the stand-in has no MXFP8"
+__all__ = ["check_fp8_support", "check_mxfp8_support"]
