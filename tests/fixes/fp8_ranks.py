@@ -30,7 +30,13 @@ def run(model, **config):
         losses, unchanged = fp8.train(trainer)
     layers = fp8.layers_of(Float8Linear, model)
     shards = [layer.weight.to_local() for layer in layers.values()]
+    tokens = torch.arange(16, device=DEVICE)[None]
+    with torch.no_grad():
+        logits = model.eval()(tokens).logits
+    with torch.inference_mode():
+        infers = torch.equal(model(tokens).logits, logits)
     return {
+        "infers": infers,
         "losses": losses,
         "unchanged": unchanged,
         "converted": sorted(layers),

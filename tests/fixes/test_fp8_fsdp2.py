@@ -24,6 +24,11 @@ def test_exactly_the_eligible_layers_train_in_fp8(result, scenario):
     assert run["masters"] == ["torch.float32"]
 
 
+@pytest.mark.parametrize("scenario", ["all_gather", "rowwise_with_checkpointing"])
+def test_the_trained_model_runs_under_inference_mode(result, scenario):
+    assert result(scenario)["infers"]
+
+
 @pytest.mark.parametrize("scenario", ALL_GATHER)
 def test_all_gather_shards_float8_aware_weights(result, scenario):
     assert result(scenario)["shards"] == ["WeightWithDynamicFloat8CastTensor"]

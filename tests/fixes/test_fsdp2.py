@@ -165,6 +165,17 @@ def test_each_target_is_bound_on_the_releases_that_it_is_for(monkeypatch, versio
     assert [t["target"].split(".")[-1] for t in targets if t["state"] == "skipped"] == skipped
 
 
+@pytest.mark.parametrize("profile", ["npu-fsdp2", "fp8-torchao", "megatron-portable"])
+def test_the_next_upstream_releases_turn_no_fix_off(monkeypatch, states, profile):
+    monkeypatch.setenv("PATCH_REGISTRY_DEVICE", "npu")
+    monkeypatch.setenv("PATCH_REGISTRY_VERSIONS", "accelerate=1.17.0,megatron-core=0.22.0")
+    assert set(states(registry.plan(profile=profile)).values()) == {"pending"}
+
+
+def test_no_extra_brings_torch_npu_which_would_replace_the_users_torch():
+    assert not re.search(r'"torch[-_]npu', (scenarios.ROOT / "pyproject.toml").read_text())
+
+
 def planned(patch_id):
     patches = registry.plan(profile="npu-fsdp2").to_dict()["patches"]
     return next(patch for patch in patches if patch["id"] == patch_id)
