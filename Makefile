@@ -27,15 +27,17 @@ test-all:
 
 # The fixes' tests on older releases of torch, each with the libraries of its time.
 STACKS ?= 2.7.1 2.10.0
-STACK_2.7.1 := accelerate==1.9.0 transformers==4.53.3 peft==0.16.0 torchao==0.13.0 megatron-core==0.15.3
+STACK_2.7.1 := accelerate==1.9.0 transformers==4.53.3 peft==0.16.0 torchao==0.13.0 megatron-core==0.16.1
 STACK_2.10.0 := accelerate==1.12.0 transformers==5.2.0 peft==0.18.1 torchao==0.16.0 megatron-core==0.16.1
+# These tests need the emulated NPU, which torch 2.7.1 cannot load.
+PYTEST_2.7.1 := --ignore tests/fixes/test_megatron_portable.py
 
-test-stacks: $(STACKS:%=$(VENV)-torch-%/.installed)
-	@failed=; for version in $(STACKS); do \
-	  echo "torch $$version"; \
-	  $(VENV)-torch-$$version/bin/pytest -q tests/fixes || failed="$$failed $$version"; \
-	done; test -z "$$failed" || { echo "Failed on torch$$failed"; exit 1; }
+test-stacks: $(STACKS:%=test-stack-%)
 
+test-stack-%: $(VENV)-torch-%/.installed
+	$(<D)/bin/pytest -q tests/fixes $(PYTEST_$*)
+
+.PRECIOUS: $(VENV)-torch-%/.installed
 $(VENV)-torch-%/.installed: pyproject.toml Makefile
 	micromamba create -qy -p $(abspath $(@D)) -c conda-forge python=3.11 pytorch-cpu=$* pip
 	$(@D)/bin/pip install -q -e '.[test]' torch==$* $(STACK_$*)

@@ -21,6 +21,7 @@ def fsdp2_trainer(model, **settings):
     settings |= {"version": 2, "auto_wrap_policy": "TRANSFORMER_BASED_WRAP"}
     os.environ.update({f"FSDP_{name.upper()}": str(value) for name, value in settings.items()})
     os.environ["ACCELERATE_USE_FSDP"] = "true"
+    model.config.use_cache = False  # a recomputed pass would add to the cache again
     return fp8.trainer(model, fp8.arguments())
 
 

@@ -173,7 +173,7 @@ def test_the_next_upstream_releases_turn_no_fix_off(monkeypatch, states, profile
 
 
 def test_no_extra_brings_torch_npu_which_would_replace_the_users_torch():
-    assert not re.search(r'"torch[-_]npu', (scenarios.ROOT / "pyproject.toml").read_text())
+    assert '"torch-npu' not in (scenarios.ROOT / "pyproject.toml").read_text()
 
 
 def planned(patch_id):

@@ -16,7 +16,8 @@ def install():
     @wraps(initialize)
     def __init__(state, *args, **kwargs):
         initialize(state, *args, **kwargs)
-        state.distributed_type = DistributedType.MULTI_GPU
+        if state.distributed_type == DistributedType.MULTI_CPU:
+            state.distributed_type = DistributedType.MULTI_GPU
 
     PartialState.__init__ = __init__
     fsdp2._on_npu = lambda accelerator: True

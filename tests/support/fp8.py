@@ -1,8 +1,10 @@
 """Tiny real models and Trainers for the FP8 tests."""
 
+import os
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import torch
 from accelerate.state import AcceleratorState
@@ -90,8 +92,9 @@ def train(trainer):
 @contextmanager
 def fresh_accelerate():
     """Accelerate keeps its precision in a singleton, and the patches are the process's."""
-    try:
-        yield
-    finally:
-        registry.revert()
-        AcceleratorState._reset_state(reset_partial_state=True)
+    with mock.patch.dict(os.environ):  # Transformers 4 leaves its precision there
+        try:
+            yield
+        finally:
+            registry.revert()
+            AcceleratorState._reset_state(reset_partial_state=True)
