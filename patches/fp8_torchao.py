@@ -106,8 +106,7 @@ def outside_inference_mode(original: Callable[..., Any]) -> Callable[..., Any]:
     def forward(self: Any, input: Any) -> Any:
         import torch
 
-        # The compiler decomposes those operators itself, and cannot trace the second test.
-        if torch.compiler.is_compiling() or not torch.is_inference_mode_enabled():
+        if torch.is_grad_enabled():  # torch.compile cannot trace is_inference_mode_enabled()
             return original(self, input)
         with torch.inference_mode(False), torch.no_grad():
             return original(self, input)

@@ -36,6 +36,7 @@ def run(model, **config):
         logits = model.eval()(tokens).logits
     with torch.inference_mode():
         infers = torch.equal(model(tokens).logits, logits)
+    model.reshard()  # the root unit stays gathered after a forward pass
     return {
         "infers": infers,
         "losses": losses,
