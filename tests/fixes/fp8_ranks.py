@@ -31,13 +31,14 @@ def run(model, **config):
         losses, unchanged = fp8.train(trainer)
     layers = fp8.layers_of(Float8Linear, model)
     shards = [layer.weight.to_local() for layer in layers.values()]
+    head = str(model.lm_head.weight.dtype)  # now, as it stays gathered after the next passes
     tokens = torch.arange(16, device=DEVICE)[None]
     with torch.no_grad():
         logits = model.eval()(tokens).logits
     with torch.inference_mode():
         infers = torch.equal(model(tokens).logits, logits)
-    model.reshard()  # the root unit stays gathered after a forward pass
     return {
+        "head": head,
         "infers": infers,
         "losses": losses,
         "unchanged": unchanged,
@@ -70,7 +71,7 @@ def all_gather_with_the_npu_cast():
     registry.apply(profile=["npu-fsdp2", "fp8-torchao"], options=ALL_GATHER)
     model = fp8.llama(tie_word_embeddings=True).to(DEVICE)
     model.lm_head.bfloat16().requires_grad_(False)
-    return run(model) | {"head": str(model.lm_head.weight.dtype)}
+    return run(model)
 
 
 def rowwise_with_checkpointing():
