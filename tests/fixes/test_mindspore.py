@@ -1,6 +1,8 @@
-"""The `mindspore` declarations, on stand-in packages that have only the names involved."""
+"""The `mindspore` profile binds what the stand-in for MindSpeed-LLM binds under its own flag."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -9,139 +11,114 @@ import pytest
 import registry
 from tests.support import standins
 
-L = "mindspeed_llm"
-ROPE = "core.models.common.embeddings.rotary_pos_embedding"
-MANAGER = "tasks.dataset.shared_memory_manager"
-
-# Each stand-in function returns the name of the module that defines it.
-MODULES = {
-    f"{L}.tasks.common.yarn_rope": (
-        "class YarnRotaryPositionEmbedding:\n"
-        "    @staticmethod\n"
-        "    def yarn_linear_ramp_mask(min_, max_, dim): return __name__"
-    ),
-    f"{L}.mindspore.tasks.common.yarn_rope": (
-        "def yarn_linear_ramp_mask(min_, max_, dim): return __name__"
-    ),
-    f"{L}.{ROPE}": "def apply_llama3_scaling(freqs): return __name__",
-    f"{L}.mindspore.{ROPE}": "def apply_llama3_scaling(freqs): return __name__",
-    f"{L}.{MANAGER}": "class SharedMemoryManager: pass",
-    f"{L}.mindspore.{MANAGER}": "class SharedMemoryManager: pass",
-    f"{L}.training.utils": (
-        f"from {L}.{MANAGER} import SharedMemoryManager\n"
-        "def _compute_actual_seq_len(origin_seq): return __name__\n"
-        "def get_batch_on_this_tp_rank(data_iterator): return __name__"
-    ),
-    f"{L}.mindspore.training.utils": (
-        f"import megatron.training, {L}.training.utils\n"
-        "def _compute_actual_seq_len(origin_seq): return __name__\n"
-        "def get_batch_on_this_tp_rank(data_iterator): return __name__"
-    ),
-    "megatron.training.utils": "def get_batch_on_this_tp_rank(data_iterator): return __name__",
-    "megatron.core.tensor_parallel.layers": "_grad_accum_fusion_available = False",
-    "megatron.core.transformer.module": "fp32_to_float16 = float16_to_fp32 = None",
-    "mindspeed.mindspore.ops.npu_matmul_add": "def npu_matmul_add_fp32(*tensors): return __name__",
-    "mindspeed.ops.npu_apply_fused_adamw_v2": "def npu_apply_fused_adamw_v2(): return __name__",
-    "torch": "Tensor = object\ndef npu_apply_fused_adamw_v2(): return __name__",
-}
-
-LAUNCHER = f"""
-import registry
-{{before}}
-import {L}.training.utils as utils
-from {L}.tasks.common.yarn_rope import YarnRotaryPositionEmbedding
-from {L}.{ROPE} import apply_llama3_scaling
+# Reaches each function the way its upstream caller does.
+LAUNCHER = """
+import json, registry
+{before}
+import mindspeed_llm.training.utils as utils
+import fused_weight_gradient_mlp_cuda as extension
 from megatron.training.utils import get_batch_on_this_tp_rank
 from mindspeed.ops.npu_apply_fused_adamw_v2 import npu_apply_fused_adamw_v2
-{{after}}
-print(YarnRotaryPositionEmbedding().yarn_linear_ramp_mask(0, 1, 2))
-print(apply_llama3_scaling(None))
-print(utils.SharedMemoryManager.__module__)
-print(utils._compute_actual_seq_len(None))
-print(npu_apply_fused_adamw_v2())
-print(get_batch_on_this_tp_rank(None))
+from mindspeed_llm.core.models.common.embeddings import rotary_pos_embedding
+from mindspeed_llm.tasks.common.yarn_rope import YarnRotaryPositionEmbedding
+{after}
+print(json.dumps(dict(
+    ramp=YarnRotaryPositionEmbedding.yarn_linear_ramp_mask(0, 1, 2),
+    scaling=rotary_pos_embedding.apply_llama3_scaling(None),
+    manager=utils.SharedMemoryManager.__module__,
+    lengths=utils._compute_actual_seq_len(None),
+    wgrad=extension.wgrad_gemm_accum_fp32(None, None, None),
+    adamw=npu_apply_fused_adamw_v2(),
+    batch=get_batch_on_this_tp_rank(None),
+)))
 """
-ORIGINAL = [
-    f"{L}.tasks.common.yarn_rope",
-    f"{L}.{ROPE}",
-    f"{L}.{MANAGER}",
-    f"{L}.training.utils",
-    "mindspeed.ops.npu_apply_fused_adamw_v2",
-    "megatron.training.utils",
-]
-REPLACED = [
-    f"{L}.mindspore.tasks.common.yarn_rope",
-    f"{L}.mindspore.{ROPE}",
-    f"{L}.mindspore.{MANAGER}",
-    f"{L}.mindspore.training.utils",
-    "torch",
-    f"{L}.mindspore.training.utils",
-]
 APPLY = "registry.apply('mindspore', options={'enable_share_memory': True})"
+MINDSPORE = "--ai-framework=mindspore", "--enable-share-memory"
+SEQ1F1B = *MINDSPORE, "--enable-seq1f1b"
+
+
+def python(code, *flags, tree=standins.MINDSPEED_LLM, **variables):
+    env = os.environ | standins.environment(tree, standins.MINDSPEED) | variables
+    command = [sys.executable, "-c", code, *flags]
+    return subprocess.check_output(command, env=env, text=True, timeout=60).strip()
+
+
+def launch(*flags, before="", after=""):
+    return json.loads(python(LAUNCHER.format(before=before, after=after), *flags))
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    for name, source in MODULES.items():
-        folder = site
-        for part in name.split("."):
-            folder /= part
-            folder.mkdir(exist_ok=True)
-            (folder / "__init__.py").touch()
-        (folder / "__init__.py").write_text(source)
-    for name, version in ((L, "2.3.0"), ("mindspeed", "0.12.1")):
-        metadata = site / f"{name}-{version}.dist-info/METADATA"
-        metadata.parent.mkdir()
-        metadata.write_text(f"Name: {name}\nVersion: {version}")
-
-    def run(code):
-        env = os.environ | standins.environment(site)
-        command = [sys.executable, "-W", "error", "-c", code]
-        return subprocess.check_output(command, env=env, text=True, timeout=60).split()
-
-    return run
+def on_torch():
+    return launch()
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "expected"),
-    [
-        ("", "", ORIGINAL),
-        (APPLY, "", REPLACED),
-        ("", APPLY, REPLACED),
-        (APPLY, "registry.revert()", ORIGINAL),
-        ("registry.apply('mindspore')", "", REPLACED[:2] + ORIGINAL[2:4] + REPLACED[4:]),
-    ],
-    ids=["unpatched", "before import", "after import", "reverted", "no shared memory"],
-)
-def test_each_name_leads_to_its_mindspore_version(run, before, after, expected):
-    assert run(LAUNCHER.format(before=before, after=after)) == expected
+@pytest.fixture(scope="module")
+def on_mindspore(on_torch):
+    homes = launch(*MINDSPORE)
+    assert all(homes[name] != on_torch[name] for name in on_torch)
+    return homes
 
 
-def test_a_launcher_follows_though_mindspeed_llm_had_bound_its_own_get_batch(run):
-    theirs = (
-        f"import megatron.training.utils as target, {L}.training.utils as source\n"
-        "target.get_batch_on_this_tp_rank = source.get_batch_on_this_tp_rank"
+@pytest.mark.parametrize("before", ["", APPLY], ids=["after the import", "before it and again"])
+def test_the_profile_binds_what_the_flag_does(on_mindspore, before):
+    assert launch(before=before, after=APPLY) == on_mindspore
+
+
+def test_shared_memory_is_off_by_default():
+    assert launch(after="registry.apply('mindspore')") == launch("--ai-framework=mindspore")
+
+
+def test_revert_gives_mindspeed_llm_its_own_functions_back(on_torch):
+    assert launch(after=f"{APPLY}; registry.revert()") == on_torch
+
+
+@pytest.mark.parametrize("before", ["", APPLY], ids=["after the import", "before it and again"])
+def test_the_wrapper_of_seq1f1b_stays_and_the_report_says_why(on_mindspore, before):
+    check = "assert '--enable-seq1f1b' in registry.status()['mindspore-get-batch'].detail"
+    homes = launch(*SEQ1F1B, before=before, after=f"{APPLY}; {check}")
+    assert homes == on_mindspore | {"batch": f"spans:{on_mindspore['batch']}"}
+
+
+def test_a_wrapper_of_the_users_does_not_switch_get_batch_off(on_mindspore):
+    wrap = (
+        "import functools\n"
+        "registry.register_patch('megatron.training.utils.get_batch_on_this_tp_rank',"
+        " lambda inner: functools.wraps(inner)(lambda data: 'mine:' + inner(data)), wrap=True)"
     )
-    assert run(LAUNCHER.format(before=theirs, after=APPLY)) == REPLACED
+    again = "from megatron.training.utils import get_batch_on_this_tp_rank"
+    homes = launch(after=f"{wrap}\n{APPLY}; {APPLY}; {again}")
+    assert homes["batch"] == f"mine:{on_mindspore['batch']}"
 
 
 @pytest.mark.parametrize(
     "calls",
     [
-        "registry.apply('mindspore')",
         "registry.apply(['mindspore', 'megatron-portable'])",
         "registry.apply(['megatron-portable', 'mindspore'])",
         "registry.apply('megatron-portable'); registry.apply('mindspore')",
     ],
 )
-def test_the_weight_gradient_is_mindspores_also_beside_the_portable_one(run, calls):
+def test_the_weight_gradient_is_mindspores_also_beside_the_portable_one(on_mindspore, calls):
     code = (
         f"import registry; {calls}\n"
         "import fused_weight_gradient_mlp_cuda as extension\n"
         "print(extension.wgrad_gemm_accum_fp32(None, None, None))"
     )
-    assert run(code) == ["mindspeed.mindspore.ops.npu_matmul_add"]
+    portable_applies = "mindspeed.ops.npu_matmul_add=absent"
+    assert python(code, PATCH_REGISTRY_VERSIONS=portable_applies) == on_mindspore["wgrad"]
+
+
+def test_an_older_release_of_the_same_version_gets_the_patches_that_it_ships(tmp_path):
+    """v2.1.0 has no MindSpore versions of the rotary functions, and binds another AdamW."""
+    tree = shutil.copytree(standins.MINDSPEED_LLM, tmp_path / "v2.1.0")
+    shutil.rmtree(tree / "mindspeed_llm/mindspore/core")
+    shutil.rmtree(tree / "mindspeed_llm/mindspore/tasks/common")
+    (tree / "mindspeed/mindspore/ops/npu_apply_fused_adamw_v2.py").touch()
+    code = (
+        f"import registry, mindspeed_llm; report = {APPLY}.report\n"
+        "print(*(patch.id for patch in report.patches if patch.state == 'applied'))"
+    )
+    assert python(code, tree=tree) == "mindspore-shared-memory mindspore-wgrad mindspore-get-batch"
 
 
 def test_without_mindspeed_llm_every_patch_is_skipped_with_the_reason():

@@ -9,6 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 APEX = Path(__file__).parent / "standin_apex"
 MINDSPEED = Path(__file__).parent / "standin_mindspeed"
+MINDSPEED_0_16 = Path(__file__).parent / "standin_mindspeed_0_16"  # goes before MINDSPEED
+MINDSPEED_LLM = Path(__file__).parent / "standin_mindspeed_llm"  # so does this
 
 
 def environment(*paths):

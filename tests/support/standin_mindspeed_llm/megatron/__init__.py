@@ -1,0 +1,1 @@
+"""A stand-in for Megatron-LM, which hides the installed megatron-core."""

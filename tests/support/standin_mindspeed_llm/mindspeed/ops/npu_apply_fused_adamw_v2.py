@@ -1,0 +1,2 @@
+def npu_apply_fused_adamw_v2(*tensors, **settings):
+    return __name__

@@ -1,0 +1,2 @@
+def apply_llama3_scaling(freqs):
+    return __name__
