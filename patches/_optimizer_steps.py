@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from registry._errors import PatchError
+from registry import PatchError
 
 
 class OptimizerStateError(PatchError):
@@ -18,32 +18,58 @@ class _Group(NamedTuple):
     owner: Any
 
     @property
+    def step(self) -> Any:
+        return self.values.get("step")
+
+    @property
     def counts(self) -> bool:
         """Whether training advances this step. Any other is left over from the last load."""
         params = self.values["params"]
-        if not params or getattr(self.owner, "sub_optimizers", None):
+        if not params or _is_hybrid(self.owner):
             return False
         return "step" not in getattr(self.owner, "state", {}).get(params[0], ())
 
 
-def _walk(optimizer: Any, path: str) -> Iterator[tuple[str, _Group]]:
+def _is_hybrid(optimizer: Any) -> bool:
+    """True of Megatron's HybridDeviceOptimizer, which splits the work between card and host."""
+    return bool(getattr(optimizer, "sub_optimizers", None))
+
+
+def walk(
+    optimizer: Any, path: str = "optimizer", above: tuple[Any, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """The optimizers that hold parameter groups, each with the expression that reaches it.
+
+    A reference back to an optimizer `above` is not followed.
+    """
+    above = (*above, optimizer)
+
+    def leads_back(other: Any) -> bool:
+        return any(other is outer for outer in above)
+
     # A chain comes first and alone: with several children, reading its `optimizer` raises.
     if hasattr(optimizer, "chained_optimizers"):
         for index, child in enumerate(optimizer.chained_optimizers):
-            yield from _walk(child, f"{path}.chained_optimizers[{index}]")
-    elif getattr(optimizer, "optimizer", None) is not None:
-        yield from _walk(optimizer.optimizer, f"{path}.optimizer")
+            where = f"{path}.chained_optimizers[{index}]"
+            if leads_back(child):  # Megatron's own methods would never return
+                raise OptimizerStateError(f"{where} contains itself. Take it out of that chain.")
+            yield from walk(child, where, above)
+    elif (inner := getattr(optimizer, "optimizer", None)) is not None and not leads_back(inner):
+        yield from walk(inner, f"{path}.optimizer", above)
     else:
-        for index, values in enumerate(getattr(optimizer, "param_groups", ())):
-            yield f"{path}.param_groups[{index}]", _Group(values, optimizer)
+        yield path, optimizer
     for index, child in enumerate(getattr(optimizer, "sub_optimizers", ())):
-        yield from _walk(child, f"{path}.sub_optimizers[{index}]")
+        if not leads_back(child):
+            yield from walk(child, f"{path}.sub_optimizers[{index}]", above)
 
 
-def _stepped_groups(optimizer: Any) -> dict[str, _Group]:
-    """The groups that have a step, by the expression that reaches each."""
-    groups = _walk(optimizer, "optimizer")
-    return {path: group for path, group in groups if group.values.get("step") is not None}
+def _groups(optimizer: Any) -> dict[str, _Group]:
+    """All parameter groups, by the expression that reaches each."""
+    return {
+        f"{path}.param_groups[{index}]": _Group(values, owner)
+        for path, owner in walk(optimizer)
+        for index, values in enumerate(getattr(owner, "param_groups", ()))
+    }
 
 
 def common_step(steps: Iterable[tuple[str, Any]]) -> int | None:
@@ -71,33 +97,60 @@ def _is_scalar(step: Any) -> bool:
 
 @contextmanager
 def integer_steps(optimizer: Any) -> Iterator[None]:
-    """Make tensor steps ints, and put the same tensors back afterwards."""
-    groups = _stepped_groups(optimizer)
-    steps = {path: group.values["step"] for path, group in groups.items()}
-    common_step((path, step) for path, step in steps.items() if groups[path].counts)
-    tensors = {
-        path: step
-        for path, step in steps.items()
-        if isinstance(step, torch.Tensor) and _is_scalar(step)
-    }
+    """Make the steps ints, and put the same objects back afterwards."""
+    groups = _groups(optimizer)
+    steps = {path: group.step for path, group in groups.items() if group.step is not None}
+    common = common_step((path, step) for path, step in steps.items() if groups[path].counts)
+    integers = {path: int(step) for path, step in steps.items() if _is_scalar(step)}
+    if common is not None:
+        # Megatron saves and compares a hybrid's groups, but only its sub-optimizers count steps.
+        integers |= {path: common for path, group in groups.items() if _is_hybrid(group.owner)}
     try:
-        for path, step in tensors.items():
-            groups[path].values["step"] = int(step)
+        for path, step in integers.items():
+            groups[path].values["step"] = step
         yield
     finally:
         # By position: with `is_loading`, Megatron reloads the optimizer, which makes new groups.
-        for path, group in _walk(optimizer, "optimizer"):
-            if path in tensors:
-                group.values["step"] = tensors[path]
+        for path, group in _groups(optimizer).items():
+            if path in steps:
+                group.values["step"] = steps[path]
+            elif path in integers:
+                group.values.pop("step", None)
 
 
-def make_tensor_steps(optimizer: Any) -> None:
-    """Give each group an int64 step on its optimizer's device.
+def restore_steps(optimizer: Any) -> None:
+    """After a load, keep each step where and as training does: an int64 tensor on the device.
 
     MindSpeed's AdamW adds to the step in place, in empty groups too, so none may be shared.
     """
-    for values, owner in _stepped_groups(optimizer).values():
-        if _is_scalar(values["step"]):
-            params = (param for group in (values, *owner.param_groups) for param in group["params"])
+    for _, owner in walk(optimizer):
+        if _is_hybrid(owner):
+            _hand_step_down(owner)
+    for group in _groups(optimizer).values():
+        if group.step is not None and _is_scalar(group.step):
+            nearest_first = (group.values, *group.owner.param_groups)
+            params = (param for values in nearest_first for param in values["params"])
             device = getattr(next(params, None), "device", None)
-            values["step"] = torch.tensor(int(values["step"]), dtype=torch.int64, device=device)
+            group.values["step"] = torch.tensor(int(group.step), dtype=torch.int64, device=device)
+
+
+def _hand_step_down(hybrid: Any) -> None:
+    """Move a loaded step from a hybrid's own groups to the optimizers that count it.
+
+    Left there, it would be copied over theirs before every update.
+    """
+    loaded = [group.pop("step") for group in hybrid.param_groups if "step" in group]
+    if not loaded:
+        return
+    step = int(loaded[0])
+    for child in hybrid.sub_optimizers:
+        per_parameter = isinstance(child, torch.optim.Adam | torch.optim.AdamW)
+        for group in child.param_groups:
+            group.pop("step", None)
+            if not per_parameter:
+                group["step"] = step
+        # Megatron gives every parameter a step, and `dp_reshardable` then resets it to 1.
+        for state in child.state.values():
+            stale = state.pop("step", None)
+            if per_parameter and stale is not None:
+                state["step"] = torch.full_like(stale, step)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial, wraps
 from typing import Any
 
-from ._optimizer_steps import OptimizerStateError, common_step, integer_steps, make_tensor_steps
+from ._optimizer_steps import OptimizerStateError, common_step, integer_steps, restore_steps, walk
 
 __all__ = [
     "MissingLoaderError",
@@ -49,7 +49,7 @@ def load_optimizer_state_dict(optimizer: Any, state_dict: Any) -> None:
         if hasattr(optimizer, "_synchronize_steps"):
             with integer_steps(optimizer):
                 _flat(optimizer)._synchronize_steps()
-    make_tensor_steps(optimizer)
+    restore_steps(optimizer)
 
 
 def with_integer_steps(original: _Method) -> _Method:
@@ -82,7 +82,7 @@ def with_reshardable_formats(original: _Method) -> _Method:
     def load_state_dict(self: Any, state_dict: Any) -> None:
         _checked_parts(self, state_dict)
         _load(self, state_dict, partial(original, self))
-        make_tensor_steps(self)
+        restore_steps(self)
 
     return load_state_dict
 
@@ -94,7 +94,7 @@ def with_chain_checks(original: _Method) -> _Method:
     def load_state_dict(self: Any, state_dict: Any) -> None:
         _checked_parts(self, state_dict)
         original(self, state_dict)
-        make_tensor_steps(self)
+        restore_steps(self)
 
     return load_state_dict
 
@@ -200,6 +200,7 @@ def _saved_steps(state: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 def _checked_parts(optimizer: Any, state_dict: Any) -> list[tuple[Any, Any]]:
     """What each optimizer is to load, once nothing is wrong with any of it."""
+    list(walk(optimizer))  # refuses a chain that contains itself
     parts = list(_split(optimizer, state_dict, "state_dict"))
     for part in parts:
         _format_loader(*part)

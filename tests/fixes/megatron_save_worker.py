@@ -11,7 +11,7 @@ from registry.patches.megatron_optimizer import (
     load_optimizer_state_dict,
     optimizer_sharded_state_dict,
 )
-from tests.support.megatron_on_cpu import Job, redirect_cuda
+from tests.support.megatron_on_cpu import Job, allow_offload, redirect_cuda
 from tests.support.standins import raised
 
 METADATA = {"distrib_optim_sharding_type": "dp_reshardable"}
@@ -82,29 +82,36 @@ def empty_group():
     return {"steps": steps, "same objects": job.steps()[-1] is stale, "error": None}
 
 
-class Offloading:
-    """Holds optimizers as Megatron's HybridDeviceOptimizer does, which needs CUDA streams."""
-
-    def __init__(self):
-        from apex.optimizers import FusedAdam
-
-        params = [torch.ones(2, requires_grad=True) for _ in range(2)]
-        self.param_groups = [{"params": params, "step": 1}]  # as of the last load
-        self.sub_optimizers = [
-            torch.optim.AdamW([{"params": params[:1], "step": 1}]),  # counts per parameter
-            FusedAdam([{"params": params[1:], "step": 1}]),
-        ]
-        sum(params).sum().backward()
-        for optimizer in self.sub_optimizers:
-            optimizer.step()
-
-    def sharded_state_dict(self, model):
-        return [repr(child.param_groups[0]["step"]) for child in self.sub_optimizers]
-
-
 def offloading():
-    optimizer = Offloading()
-    return [optimizer_sharded_state_dict(optimizer, {}), optimizer.sharded_state_dict({})]
+    """Hybrid optimizers whose own groups have steps that are left over from a load."""
+    job = Job(True, offload=0.3).train(range(3))
+    job.optimizer.param_groups[0]["step"] = torch.tensor(1)
+    job.optimizer.param_groups[-1]["step"] = 2
+    before = job.steps()
+    steps = saved_steps(optimizer_sharded_state_dict(job.optimizer, {}, metadata=METADATA))
+    same = list(map(id, job.steps())) == list(map(id, before))
+    return {"steps": steps, "same objects": same}
+
+
+def cycles():
+    """Save and load with each kind of reference from an optimizer back to one around it."""
+    seen = {}
+    for name in ("itself", "its wrapper", "its chain", "its own part", "a chain in itself"):
+        job = Job(False).train(range(3))
+        chain = job.optimizer
+        (wrapper,), inner = chain.chained_optimizers, chain.optimizer
+        state = optimizer_sharded_state_dict(Unsharded(chain), {})
+        if name == "a chain in itself":
+            chain.chained_optimizers = [chain]
+        elif name == "its own part":
+            inner.sub_optimizers = [inner]
+        else:
+            inner.optimizer = {"itself": inner, "its wrapper": wrapper, "its chain": chain}[name]
+        seen[name] = [
+            raised(optimizer_sharded_state_dict, chain, {}, metadata=METADATA),
+            raised(load_optimizer_state_dict, chain, state),
+        ]
+    return seen
 
 
 def subclass_load():
@@ -146,11 +153,13 @@ def main(folder):
 
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=0, world_size=1)
     parallel_state.initialize_model_parallel()
+    allow_offload()
 
     seen = {
         "unpatched": scenarios(by_method),
         "function": scenarios(optimizer_sharded_state_dict),
         "offloading": offloading(),
+        "cycles": cycles(),
         "subclass load": subclass_load(),
         "nested load": nested_load(),
     }

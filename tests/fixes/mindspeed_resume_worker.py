@@ -1,8 +1,11 @@
 """One rank of test_mindspeed_resume.py: runs every scenario, and records what it saw."""
 
+import gc
+import inspect
 import json
 import sys
 from copy import deepcopy
+from importlib.metadata import version
 from itertools import count
 from pathlib import Path
 
@@ -22,17 +25,17 @@ def load_by_method(optimizer, state):
     optimizer.load_state_dict(state)
 
 
-def resume(chained, sharding, shard=None, load=load_by_method, distributed=True):
+def resume(chained, sharding, shard=None, load=load_by_method, **settings):
     """Save after three steps, and compare three more with those of a fresh, loaded job."""
     from tests.support.megatron_on_cpu import Job
 
     folder = new_folder()
-    job = Job(chained, distributed=distributed).train(range(3))
+    job = Job(chained, **settings).train(range(3))
     steps = job.steps()
     job.save(folder, sharding, shard)
     same_steps = all(old is new for old, new in zip(steps, job.steps(), strict=True))
     saved = job.bits()
-    fresh = Job(chained, seed=1, distributed=distributed)
+    fresh = Job(chained, seed=1, **settings)
     state = fresh.read(folder, sharding, shard)
     before = repr(state)
     load(fresh.optimizer, state)
@@ -40,8 +43,10 @@ def resume(chained, sharding, shard=None, load=load_by_method, distributed=True)
         "steps are the same objects after saving": same_steps,
         "the caller's state is unchanged": repr(state) == before,
         "each group has its own step": len(set(map(id, fresh.steps()))) == len(steps),
+        "steps are tensors": all(repr(step) == "tensor(3)" for step in fresh.steps()),
         "loaded": fresh.bits() == saved,
         "resumed": fresh.train(range(3, 6)).bits() == job.train(range(3, 6)).bits() != saved,
+        "saves again": raised(fresh.sharded_state, sharding, shard) is None,
     }
 
 
@@ -51,6 +56,46 @@ def resume_all(**kwargs):
         for shape, chained in SHAPES.items()
         for sharding in FORMATS
     }
+
+
+def resume_offloaded():
+    """At 0.3, each optimizer of rank 0 has one group on the host and the other on the card."""
+    return {
+        f"{offload} {sharding}": resume(True, sharding, offload=offload)
+        for offload, sharding in zip((0.3, 0.3, 0.0, 1.0), FORMATS * 2, strict=True)
+    }
+
+
+def offload_faults():
+    """The steps of the card and of the host at what should be step 6, with nothing patched."""
+    from tests.support.megatron_on_cpu import Job
+
+    folder = new_folder()
+    Job(True, offload=0.3).train(range(3)).save(folder, "dp_reshardable")
+    job = Job(True, offload=0.3)
+    job.optimizer.load_state_dict(job.read(folder, "dp_reshardable"))
+    host, *card = job.train(range(3, 6)).optimizer.chained_optimizers[0].optimizer.sub_optimizers
+    return {
+        "host": [int(state["step"]) for state in host.state.values()],
+        "card": [int(group["step"]) for part in card for group in part.param_groups],
+    }
+
+
+def methods():
+    """Whose `state_dict` and `_synchronize_steps` run, and whether the fixes are around them."""
+    import torch
+    from megatron.core.optimizer import ChainedOptimizer
+
+    from tests.support.megatron_on_cpu import Job
+
+    jobs = Job(True).train(range(3)), Job(False).train(range(3))
+    nested = ChainedOptimizer([job.optimizer for job in jobs])
+    bare = jobs[1].optimizer.chained_optimizers[0]
+    seen = {"nested": raised(nested._synchronize_steps)}
+    bare.param_groups[0]["step"] = torch.tensor(4)
+    seen["disagree"] = raised(bare.state_dict)
+    functions = map(inspect.unwrap, (type(bare).state_dict, ChainedOptimizer._synchronize_steps))
+    return seen | {"homes": [function.__module__.partition(".")[0] for function in functions]}
 
 
 def faults():
@@ -134,7 +179,7 @@ def main():
     import torch
 
     from registry.patches import megatron_optimizer as plain
-    from tests.support.megatron_on_cpu import redirect_cuda
+    from tests.support.megatron_on_cpu import allow_offload, redirect_cuda
 
     redirect_cuda()
     from mindspeed.megatron_adaptor import repatch
@@ -144,12 +189,19 @@ def main():
 
     torch.distributed.init_process_group("gloo")
     parallel_state.initialize_model_parallel()
+    allow_offload()
+    gc.freeze()  # Megatron collects at every fully_reshardable save
 
-    seen = {"status": {}, "resume": {}, "faults": {}}
+    seen = {"status": {}, "methods": {}, "resume": {}, "faults": {}}
 
     def record(moment, result):
         seen["resume"][moment] = result
         seen["status"][moment] = states(registry.status())
+        seen["methods"][moment] = methods()
+
+    def record_faults(moment):
+        seen["methods"][moment] = methods()
+        seen["faults"][moment] = offload_faults() if version("mindspeed") == "0.16.0" else faults()
 
     def one():
         return {"chain dp_reshardable": resume(True, "dp_reshardable")}
@@ -158,24 +210,26 @@ def main():
     record("other containers", other_containers())
     record("a format of MindSpeed's", {"chain": resume(True, "dp_zero_gather_scatter")})
     record("not distributed", {"chain": resume(True, "dp_reshardable", distributed=False)})
+    record("offloaded", resume_offloaded())
     seen["bad"] = bad_states()
     repatch({})
     record("applied first, repatched", one())
 
     registry.revert()
-    seen["faults"]["reverted"] = faults()
-    seen["resume"]["plain functions"] = resume_all(
-        shard=plain.optimizer_sharded_state_dict, load=plain.load_optimizer_state_dict
-    )
+    record_faults("reverted")
+    by_hand = {"shard": plain.optimizer_sharded_state_dict, "load": plain.load_optimizer_state_dict}
+    seen["resume"]["plain functions"] = resume_all(**by_hand) | {
+        "offloaded": resume(True, "dp_reshardable", offload=0.3, **by_hand)
+    }
 
     repatch({})
-    seen["faults"]["reverted, repatched"] = faults()
+    record_faults("reverted, repatched")
     registry.apply("npu-megatron")
     record("applied last", resume_all())
     repatch({})
     record("applied last, repatched", one())
     registry.revert()
-    seen["faults"]["reverted again"] = faults()
+    record_faults("reverted again")
 
     Path(sys.argv[1], f"rank-{torch.distributed.get_rank()}.json").write_text(json.dumps(seen))
     torch.distributed.destroy_process_group()

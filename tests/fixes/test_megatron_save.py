@@ -53,10 +53,19 @@ def test_an_error_leaves_the_steps_as_they_were(seen, way, case, message):
     assert seen[way][case]["same objects"]
 
 
-def test_sub_optimizers_are_reached_and_their_leftover_steps_do_not_count(seen):
-    while_saving, afterwards = seen["offloading"]
-    assert while_saving == ["1", "2"]
-    assert afterwards == ["1", "tensor(2)"]
+def test_an_offloaded_optimizer_saves_the_step_that_its_parts_have_counted(seen):
+    assert seen["offloading"] == {"steps": ["3"] * GROUPS["chain"], "same objects": True}
+
+
+@pytest.mark.parametrize("reference", ["itself", "its wrapper", "its chain", "its own part"])
+def test_an_optimizer_that_refers_back_saves_and_loads(seen, reference):
+    assert seen["cycles"][reference] == [None, None]
+
+
+def test_a_chain_that_contains_itself_is_named(seen):
+    saving, loading = seen["cycles"]["a chain in itself"]
+    assert saving.startswith("OptimizerStateError: optimizer.chained_optimizers[0] contains itself")
+    assert loading == saving
 
 
 def test_the_function_loads_chains_in_a_chain(seen):

@@ -1,4 +1,4 @@
-"""Checkpoints of real megatron-core on two gloo ranks, under the stand-in for MindSpeed."""
+"""Checkpoints of real megatron-core on gloo ranks, under the stand-ins for MindSpeed."""
 
 import json
 from pathlib import Path
@@ -10,19 +10,34 @@ from tests.support import launch, standins
 WORKER = Path(__file__).with_name("mindspeed_resume_worker.py")
 UNPATCHED = ["reverted", "reverted, repatched", "reverted again"]
 PATCHED = ["applied first", "applied first, repatched", "applied last", "applied last, repatched"]
+OTHERS = ["plain functions", "other containers", "a format of MindSpeed's", "not distributed"]
+
+
+def run(folder, count, *mindspeed):
+    env = standins.environment(standins.APEX, *mindspeed)
+    launch.torchrun(WORKER, folder, ranks=count, env=env)
+    return [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(count)]
 
 
 @pytest.fixture(scope="module")
-def ranks(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("resume")
-    launch.torchrun(WORKER, folder, env=standins.environment(standins.APEX, standins.MINDSPEED))
-    return [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(2)]
+def on_0_15(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("resume"), 2, standins.MINDSPEED)
+
+
+@pytest.fixture(scope="module")
+def on_0_16(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("resume"), 1, standins.MINDSPEED_0_16, standins.MINDSPEED)
+
+
+@pytest.fixture(params=["on_0_15", "on_0_16"])
+def ranks(request):
+    return request.getfixturevalue(request.param)
 
 
 @pytest.mark.parametrize("moment", UNPATCHED)
 @pytest.mark.parametrize("shape", ["single", "chain"])
-def test_without_the_profile_saving_loading_and_the_next_step_fail(ranks, moment, shape):
-    for seen in ranks:
+def test_without_the_profile_saving_loading_and_the_next_step_fail(on_0_15, moment, shape):
+    for seen in on_0_15:
         faults = seen["faults"][moment]
         assert faults[f"save {shape}"].startswith("AssertionError: steps: [tensor(3), tensor(3)")
         for sharding in ("dp_reshardable", "fully_reshardable"):
@@ -31,10 +46,12 @@ def test_without_the_profile_saving_loading_and_the_next_step_fail(ranks, moment
         assert faults[f"step {shape}"] == "AttributeError: 'int' object has no attribute 'is_cpu'"
 
 
-@pytest.mark.parametrize(
-    "moment",
-    [*PATCHED, "plain functions", "other containers", "a format of MindSpeed's", "not distributed"],
-)
+@pytest.mark.parametrize("moment", UNPATCHED)
+def test_without_the_profile_an_offloaded_run_resumes_from_wrong_steps(on_0_16, moment):
+    assert on_0_16[0]["faults"][moment] == {"host": [4], "card": [4]}
+
+
+@pytest.mark.parametrize("moment", [*PATCHED, *OTHERS, "offloaded"])
 def test_a_resumed_run_matches_the_uninterrupted_one_bit_for_bit(ranks, moment):
     for seen in ranks:
         runs = seen["resume"][moment]
@@ -49,6 +66,22 @@ def test_the_status_is_applied_whatever_mindspeed_does(ranks, moment):
         "mindspeed-optimizer-load": "applied",
         "mindspeed-cp-attention": "skipped",
     }
+
+
+@pytest.mark.parametrize("moment", PATCHED)
+def test_the_fixes_wrap_the_methods_that_mindspeed_chose(on_0_15, on_0_16, moment):
+    for ranks, home in ((on_0_15, "megatron"), (on_0_16, "mindspeed")):
+        methods = ranks[0]["methods"][moment]
+        assert methods["homes"] == [home, home]
+        assert methods["nested"] is None
+        assert methods["disagree"].startswith("OptimizerStateError: The optimizer steps disagree")
+
+
+@pytest.mark.parametrize("moment", UNPATCHED)
+def test_revert_takes_the_fixes_off_those_methods(ranks, moment):
+    methods = ranks[0]["methods"][moment]
+    assert "more than one optimizer" in methods["nested"]
+    assert "OptimizerStateError" not in str(methods["disagree"])
 
 
 @pytest.mark.parametrize(
