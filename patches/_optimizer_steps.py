@@ -25,12 +25,12 @@ class _Group(NamedTuple):
     def counts(self) -> bool:
         """Whether training advances this step. Any other is left over from the last load."""
         params = self.values["params"]
-        if not params or _is_hybrid(self.owner):
+        if not params or is_hybrid(self.owner):
             return False
         return "step" not in getattr(self.owner, "state", {}).get(params[0], ())
 
 
-def _is_hybrid(optimizer: Any) -> bool:
+def is_hybrid(optimizer: Any) -> bool:
     """True of Megatron's HybridDeviceOptimizer, which splits the work between card and host."""
     return bool(getattr(optimizer, "sub_optimizers", None))
 
@@ -104,7 +104,7 @@ def integer_steps(optimizer: Any) -> Iterator[None]:
     integers = {path: int(step) for path, step in steps.items() if _is_scalar(step)}
     if common is not None:
         # Megatron saves and compares a hybrid's groups, but only its sub-optimizers count steps.
-        integers |= {path: common for path, group in groups.items() if _is_hybrid(group.owner)}
+        integers |= {path: common for path, group in groups.items() if is_hybrid(group.owner)}
     try:
         for path, step in integers.items():
             groups[path].values["step"] = step
@@ -124,7 +124,7 @@ def restore_steps(optimizer: Any) -> None:
     MindSpeed's AdamW adds to the step in place, in empty groups too, so none may be shared.
     """
     for _, owner in walk(optimizer):
-        if _is_hybrid(owner):
+        if is_hybrid(owner):
             _hand_step_down(owner)
     for group in _groups(optimizer).values():
         if group.step is not None and _is_scalar(group.step):

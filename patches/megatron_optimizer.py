@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial, wraps
 from typing import Any
 
-from ._optimizer_steps import OptimizerStateError, common_step, integer_steps, restore_steps, walk
+from ._optimizer_steps import (
+    OptimizerStateError,
+    common_step,
+    integer_steps,
+    is_hybrid,
+    restore_steps,
+    walk,
+)
 
 __all__ = [
     "MissingLoaderError",
@@ -16,6 +23,7 @@ __all__ = [
     "with_integer_steps",
     "with_nested_chains",
     "with_reshardable_formats",
+    "without_offloaded_step",
 ]
 
 _Method = Callable[..., Any]
@@ -58,7 +66,7 @@ def with_integer_steps(original: _Method) -> _Method:
     @wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         with integer_steps(self):
-            return original(self, *args, **kwargs)
+            return original(_nestable(self), *args, **kwargs)
 
     return method
 
@@ -72,6 +80,22 @@ def with_nested_chains(original: _Method) -> _Method:
             return original(_flat(self))
 
     return synchronize_steps
+
+
+def without_offloaded_step(original: _Method) -> _Method:
+    """Wrap `_get_main_param_and_optimizer_states`, whose tensors are sharded like the parameter.
+
+    The host's Adam adds a scalar step to them, which Megatron also saves with the groups.
+    """
+
+    @wraps(original)
+    def get_states(self: Any, model_param: Any) -> Any:
+        tensors = original(self, model_param)
+        if not is_hybrid(self.optimizer):
+            return tensors
+        return {key: tensor for key, tensor in tensors.items() if key != "step"}
+
+    return get_states
 
 
 def with_reshardable_formats(original: _Method) -> _Method:
@@ -93,7 +117,7 @@ def with_chain_checks(original: _Method) -> _Method:
     @wraps(original)
     def load_state_dict(self: Any, state_dict: Any) -> None:
         _checked_parts(self, state_dict)
-        original(self, state_dict)
+        original(_nestable(self), state_dict)
         restore_steps(self)
 
     return load_state_dict

@@ -14,6 +14,7 @@ from tests.support.standins import raised, states
 
 FORMATS = ("dp_reshardable", "fully_reshardable")
 SHAPES = {"single": False, "chain": True}
+METADATA = {"distrib_optim_sharding_type": "dp_reshardable"}
 _checkpoints = count()
 
 
@@ -81,8 +82,17 @@ def offload_faults():
     }
 
 
+def offloaded_keys():
+    """What `dp_reshardable` is to shard of each parameter of an offloaded optimizer."""
+    from tests.support.megatron_on_cpu import Job
+
+    (child,) = Job(False, offload=1.0).train([0]).optimizer.chained_optimizers
+    (buckets,) = child.get_parameter_state_dp_reshardable()[0].values()
+    return sorted({key for bucket in buckets for tensors in bucket for key in tensors})
+
+
 def methods():
-    """Whose `state_dict` and `_synchronize_steps` run, and whether the fixes are around them."""
+    """Whose `state_dict` and `_synchronize_steps` run, and whether the fixes cover them."""
     import torch
     from megatron.core.optimizer import ChainedOptimizer
 
@@ -91,9 +101,10 @@ def methods():
     jobs = Job(True).train(range(3)), Job(False).train(range(3))
     nested = ChainedOptimizer([job.optimizer for job in jobs])
     bare = jobs[1].optimizer.chained_optimizers[0]
-    seen = {"nested": raised(nested._synchronize_steps)}
+    seen = {"nested save": raised(nested.sharded_state_dict, {}, metadata=METADATA)}
+    seen["nested load"] = raised(lambda: nested.load_state_dict(nested.state_dict()))
     bare.param_groups[0]["step"] = torch.tensor(4)
-    seen["disagree"] = raised(bare.state_dict)
+    seen["disagree"] = raised(jobs[1].optimizer.state_dict)
     functions = map(inspect.unwrap, (type(bare).state_dict, ChainedOptimizer._synchronize_steps))
     return seen | {"homes": [function.__module__.partition(".")[0] for function in functions]}
 
@@ -211,6 +222,7 @@ def main():
     record("a format of MindSpeed's", {"chain": resume(True, "dp_zero_gather_scatter")})
     record("not distributed", {"chain": resume(True, "dp_reshardable", distributed=False)})
     record("offloaded", resume_offloaded())
+    seen["offloaded keys"] = offloaded_keys()
     seen["bad"] = bad_states()
     repatch({})
     record("applied first, repatched", one())
@@ -219,7 +231,7 @@ def main():
     record_faults("reverted")
     by_hand = {"shard": plain.optimizer_sharded_state_dict, "load": plain.load_optimizer_state_dict}
     seen["resume"]["plain functions"] = resume_all(**by_hand) | {
-        "offloaded": resume(True, "dp_reshardable", offload=0.3, **by_hand)
+        "offloaded": resume(True, "fully_reshardable", offload=0.3, **by_hand)
     }
 
     repatch({})

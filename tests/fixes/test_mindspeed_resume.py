@@ -13,15 +13,16 @@ PATCHED = ["applied first", "applied first, repatched", "applied last", "applied
 OTHERS = ["plain functions", "other containers", "a format of MindSpeed's", "not distributed"]
 
 
-def run(folder, count, *mindspeed):
-    env = standins.environment(standins.APEX, *mindspeed)
+def run(folder, count, *mindspeed, **variables):
+    env = standins.environment(standins.APEX, *mindspeed) | variables
     launch.torchrun(WORKER, folder, ranks=count, env=env)
     return [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(count)]
 
 
 @pytest.fixture(scope="module")
 def on_0_15(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("resume"), 2, standins.MINDSPEED)
+    folder = tmp_path_factory.mktemp("resume")
+    return run(folder, 2, standins.MINDSPEED, PATCH_REGISTRY_VERSIONS="megatron-core=0.15.3")
 
 
 @pytest.fixture(scope="module")
@@ -68,20 +69,31 @@ def test_the_status_is_applied_whatever_mindspeed_does(ranks, moment):
     }
 
 
+@pytest.mark.parametrize("moment", [*PATCHED, *UNPATCHED])
+def test_mindspeed_keeps_the_methods_that_it_chose(on_0_15, on_0_16, moment):
+    assert on_0_15[0]["methods"][moment]["homes"] == ["megatron", "megatron"]
+    assert on_0_16[0]["methods"][moment]["homes"] == ["mindspeed", "mindspeed"]
+
+
 @pytest.mark.parametrize("moment", PATCHED)
-def test_the_fixes_wrap_the_methods_that_mindspeed_chose(on_0_15, on_0_16, moment):
-    for ranks, home in ((on_0_15, "megatron"), (on_0_16, "mindspeed")):
-        methods = ranks[0]["methods"][moment]
-        assert methods["homes"] == [home, home]
-        assert methods["nested"] is None
-        assert methods["disagree"].startswith("OptimizerStateError: The optimizer steps disagree")
+def test_the_fixes_cover_those_methods(ranks, moment):
+    methods = ranks[0]["methods"][moment]
+    assert (methods["nested save"], methods["nested load"]) == (None, None)
+    assert methods["disagree"].startswith("OptimizerStateError: The optimizer steps disagree")
 
 
 @pytest.mark.parametrize("moment", UNPATCHED)
 def test_revert_takes_the_fixes_off_those_methods(ranks, moment):
     methods = ranks[0]["methods"][moment]
-    assert "more than one optimizer" in methods["nested"]
+    assert "more than one optimizer" in methods["nested save"]
     assert "OptimizerStateError" not in str(methods["disagree"])
+
+
+def test_only_megatron_from_0_16_is_given_an_offloaded_step_to_shard(on_0_15, on_0_16):
+    """Earlier ones assert that whatever a parameter's state holds is as long as the parameter."""
+    older, newer = on_0_15[0]["offloaded keys"], on_0_16[0]["offloaded keys"]
+    assert "step" not in older
+    assert [*older, "step"] == newer
 
 
 @pytest.mark.parametrize(
