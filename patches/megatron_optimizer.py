@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial, wraps
 from typing import Any
 
-from ._optimizer_steps import OptimizerStateError, common_step, integer_steps, make_tensor_steps
+from ._optimizer_steps import (
+    OptimizerStateError,
+    common_step,
+    integer_steps,
+    is_hybrid,
+    restore_steps,
+    walk,
+)
 
 __all__ = [
     "MissingLoaderError",
@@ -16,6 +23,7 @@ __all__ = [
     "with_integer_steps",
     "with_nested_chains",
     "with_reshardable_formats",
+    "without_offloaded_step",
 ]
 
 _Method = Callable[..., Any]
@@ -49,7 +57,7 @@ def load_optimizer_state_dict(optimizer: Any, state_dict: Any) -> None:
         if hasattr(optimizer, "_synchronize_steps"):
             with integer_steps(optimizer):
                 _flat(optimizer)._synchronize_steps()
-    make_tensor_steps(optimizer)
+    restore_steps(optimizer)
 
 
 def with_integer_steps(original: _Method) -> _Method:
@@ -58,7 +66,7 @@ def with_integer_steps(original: _Method) -> _Method:
     @wraps(original)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         with integer_steps(self):
-            return original(self, *args, **kwargs)
+            return original(_nestable(self), *args, **kwargs)
 
     return method
 
@@ -74,6 +82,22 @@ def with_nested_chains(original: _Method) -> _Method:
     return synchronize_steps
 
 
+def without_offloaded_step(original: _Method) -> _Method:
+    """Wrap `_get_main_param_and_optimizer_states`, whose tensors are sharded like the parameter.
+
+    The host's Adam adds a scalar step to them, which Megatron also saves with the groups.
+    """
+
+    @wraps(original)
+    def get_states(self: Any, model_param: Any) -> Any:
+        tensors = original(self, model_param)
+        if not is_hybrid(self.optimizer):
+            return tensors
+        return {key: tensor for key, tensor in tensors.items() if key != "step"}
+
+    return get_states
+
+
 def with_reshardable_formats(original: _Method) -> _Method:
     """Wrap MindSpeed's `dist_optim_load_state_dict`."""
 
@@ -82,7 +106,7 @@ def with_reshardable_formats(original: _Method) -> _Method:
     def load_state_dict(self: Any, state_dict: Any) -> None:
         _checked_parts(self, state_dict)
         _load(self, state_dict, partial(original, self))
-        make_tensor_steps(self)
+        restore_steps(self)
 
     return load_state_dict
 
@@ -93,8 +117,8 @@ def with_chain_checks(original: _Method) -> _Method:
     @wraps(original)
     def load_state_dict(self: Any, state_dict: Any) -> None:
         _checked_parts(self, state_dict)
-        original(self, state_dict)
-        make_tensor_steps(self)
+        original(_nestable(self), state_dict)
+        restore_steps(self)
 
     return load_state_dict
 
@@ -200,6 +224,7 @@ def _saved_steps(state: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 def _checked_parts(optimizer: Any, state_dict: Any) -> list[tuple[Any, Any]]:
     """What each optimizer is to load, once nothing is wrong with any of it."""
+    list(walk(optimizer))  # refuses a chain that contains itself
     parts = list(_split(optimizer, state_dict, "state_dict"))
     for part in parts:
         _format_loader(*part)
