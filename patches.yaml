@@ -1,6 +1,13 @@
 # yaml-language-server: $schema=./schemas/patches.schema.json
 version: 1
 
+tested_up_to:
+  accelerate: "1.16"
+  megatron-core: "0.16"
+  torch: "2.13"
+  torchao: "0.18"
+  transformers: "5.27"
+
 options:
   fsdp2_cast: all
   fp8_recipe: rowwise
@@ -325,29 +332,50 @@ patches:
     remove_when: Megatron compares steps by value.
     verified: >-
       Real megatron-core 0.16.1 on two gloo CPU ranks, with a stand-in for apex's optimizer, and
-      0.15.3 with real MindSpeed's AdamW; the source of 0.14.0 to 0.21.0 was read.
+      under real MindSpeed core_r0.15.3 and core_r0.16.0; the source of 0.14.0 to 0.21.0 was read.
     hint: Megatron compares steps from 0.14 on.
     when:
       device: npu
       packages: {megatron-core: ">=0.14"}
     targets:
-      megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.state_dict:
-        wrap: registry.patches.megatron_optimizer.with_integer_steps
       # With is_loading it reloads the optimizer from its own state, which would leave ints behind.
       megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.sharded_state_dict:
         wrap: registry.patches.megatron_optimizer.with_integer_steps
-      megatron.core.optimizer.optimizer.ChainedOptimizer._synchronize_steps:
+      # MindSpeed core_r0.16.0 binds its own state_dict and _synchronize_steps, and its repatch
+      # would lose them if they were wrapped. There, their callers are wrapped instead.
+      megatron.core.optimizer.optimizer.ChainedOptimizer.sharded_state_dict: &caller
+        wrap: registry.patches.megatron_optimizer.with_integer_steps
+        # Branches are told by their modules, as several report one version. Earlier ones lack the
+        # first module, and later ones have the second.
+        when: &mindspeed-0-16
+          packages:
+            mindspeed.core.optimizer.distrib_optimizer: "*"
+            mindspeed.features_manager.npu_enhancement: absent
+      megatron.core.optimizer.optimizer.ChainedOptimizer.state_dict: *caller
+      megatron.core.optimizer.distrib_optimizer.DistributedOptimizer.state_dict:
+        wrap: registry.patches.megatron_optimizer.with_integer_steps
+        when: {not: *mindspeed-0-16}
+      megatron.core.optimizer.optimizer.ChainedOptimizer._synchronize_steps: &synchronize
         wrap: registry.patches.megatron_optimizer.with_nested_chains
+        when: {not: *mindspeed-0-16}
+      # Before 0.16, dp_reshardable takes an offloaded parameter's step for a shard, and asserts.
+      megatron.core.optimizer.distrib_optimizer.DistributedOptimizer._get_main_param_and_optimizer_states:
+        wrap: registry.patches.megatron_optimizer.without_offloaded_step
+        when:
+          packages: {megatron-core: "<0.16"}
 
   mindspeed-optimizer-load:
     reason: >-
       MindSpeed's loader raises NotImplementedError on dp_reshardable and fully_reshardable
-      checkpoints, and leaves int steps, on which its AdamW fails.
+      checkpoints, and leaves int steps, on which its AdamW fails. With optimizer offload, the
+      parts on the card and on the host resume from wrong steps.
     upstream: https://gitcode.com/Ascend/MindSpeed/blob/core_r0.15.3/mindspeed/core/megatron_basic/megatron_basic.py#L153
-    remove_when: MindSpeed loads both formats and its AdamW accepts int steps.
+    remove_when: >-
+      MindSpeed loads both formats, its AdamW accepts int steps, and an offloaded optimizer resumes
+      from its saved step.
     verified: >-
       Real megatron-core 0.16.1 on two gloo CPU ranks, with a stand-in for MindSpeed; also real
-      MindSpeed core_r0.15.3 with megatron-core 0.15.3 on two CPU ranks, with torch_npu stubbed.
+      MindSpeed core_r0.15.3 and core_r0.16.0 on two CPU ranks, with torch_npu stubbed.
     when:
       device: npu
       packages: {megatron-core: ">=0.14", mindspeed: "*"}
@@ -362,8 +390,7 @@ patches:
         wrap: registry.patches.megatron_optimizer.with_chain_checks
       # A chain compares the tensors that its children have just been given, whether or not
       # megatron-optimizer-save is on.
-      megatron.core.optimizer.optimizer.ChainedOptimizer._synchronize_steps:
-        wrap: registry.patches.megatron_optimizer.with_nested_chains
+      megatron.core.optimizer.optimizer.ChainedOptimizer._synchronize_steps: *synchronize
 
   mindspeed-cp-attention:
     reason: >-
@@ -434,10 +461,13 @@ patches:
     upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L81
     remove_when: MindSpeed-LLM drops its MindSpore version of the function.
     verified: &mindspore-verified >-
-      Stand-in packages only, never MindSpore; names and signatures were read in MindSpeed-LLM
-      2.3.0 and MindSpeed 2.3.0_core_r0.12.1.
+      Bound on real MindSpeed-LLM v2.2.0, v2.3.0 and branch 2.3.0, on a CPU with MindSpore and
+      torch_npu stubbed. Nothing was computed on MindSpore.
+    # MindSpeed-LLM's release tags report 0.0.1, so these patches ask for modules, not versions.
     when:
-      packages: {mindspeed_llm: ">=2.2"}
+      packages:
+        mindspeed_llm: "*"
+        mindspeed_llm.mindspore.tasks.common.yarn_rope: "*"
     targets:
       mindspeed_llm.tasks.common.yarn_rope.YarnRotaryPositionEmbedding.yarn_linear_ramp_mask:
         replace: mindspeed_llm.mindspore.tasks.common.yarn_rope.yarn_linear_ramp_mask
@@ -448,7 +478,9 @@ patches:
     remove_when: MindSpeed-LLM drops its MindSpore version of the function.
     verified: *mindspore-verified
     when:
-      packages: {mindspeed_llm: ">=2.2"}
+      packages:
+        mindspeed_llm: "*"
+        mindspeed_llm.mindspore.core.models.common.embeddings.rotary_pos_embedding: "*"
     targets:
       mindspeed_llm.core.models.common.embeddings.rotary_pos_embedding.apply_llama3_scaling:
         replace: mindspeed_llm.mindspore.core.models.common.embeddings.rotary_pos_embedding.apply_llama3_scaling
@@ -461,7 +493,9 @@ patches:
     remove_when: MindSpeed-LLM drops its MindSpore version of the manager.
     verified: *mindspore-verified
     when:
-      packages: {mindspeed_llm: ">=2.2"}
+      packages:
+        mindspeed_llm: "*"
+        mindspeed_llm.mindspore.tasks.dataset.shared_memory_manager: "*"
       options: {enable_share_memory: true}
     targets:
       mindspeed_llm.tasks.dataset.shared_memory_manager.SharedMemoryManager:
@@ -476,7 +510,10 @@ patches:
     verified: *mindspore-verified
     after: [megatron-wgrad]
     when:
-      packages: {mindspeed_llm: ">=2.2", mindspeed: "*"}
+      packages:
+        mindspeed_llm: "*"
+        mindspeed_llm.mindspore: "*"
+        mindspeed.mindspore.ops.npu_matmul_add: "*"
     targets:
       fused_weight_gradient_mlp_cuda.wgrad_gemm_accum_fp32:
         replace: mindspeed.mindspore.ops.npu_matmul_add.npu_matmul_add_fp32
@@ -490,7 +527,11 @@ patches:
     remove_when: MindSpeed's default operator runs on MindSpore.
     verified: *mindspore-verified
     when:
-      packages: {mindspeed_llm: ">=2.2", mindspeed: "*"}
+      packages:
+        mindspeed_llm: "*"
+        mindspeed_llm.mindspore: "*"
+        mindspeed: "*"
+        mindspeed.mindspore.ops.npu_apply_fused_adamw_v2: absent  # 2.1 binds this one instead
     targets:
       mindspeed.ops.npu_apply_fused_adamw_v2.npu_apply_fused_adamw_v2: torch.npu_apply_fused_adamw_v2
 
@@ -500,8 +541,12 @@ patches:
     upstream: https://gitcode.com/Ascend/MindSpeed-LLM/blob/2.3.0/mindspeed_llm/mindspore/mindspore_adaptor_v2.py#L106
     remove_when: A training run on MindSpore has shown that the copies do no harm.
     verified: *mindspore-verified
+    hint: With --enable-seq1f1b, MindSpeed-LLM has bound this function itself, inside a wrapper.
     when:
-      packages: {mindspeed_llm: ">=2.2"}
+      packages:
+        mindspeed_llm: "*"
+        mindspeed_llm.mindspore.training.utils: "*"
+      call: registry.patches.mindspore_batch.has_no_mindspeed_wrapper
     targets:
       # By now the function here is MindSpeed-LLM's own, which launchers have imported by name.
       megatron.training.utils.get_batch_on_this_tp_rank:
