@@ -64,15 +64,19 @@ class ModuleText:
         *outer, name = qualname.split(".")
         owner = None
         for part in outer:
+            meaning = self._find(owner, part)
             classes = [
                 one.space.inside(one.node)
-                for one in self._find(owner, part)
+                for one in meaning
                 if isinstance(one, Code) and isinstance(one.node, ast.ClassDef)
             ]
             if not classes:
                 return None
-            if len(classes) > 1:  # which of them runs is not known, so all of each must be alike
-                whole = _Speller(None, self._find(owner, part), part).spell()
+            others = [
+                one for one in meaning if isinstance(one, str) or isinstance(one.node, ast.expr)
+            ]
+            if others or len(classes) > 1:  # the name may get any of them, so all must be alike
+                whole = _Speller(None, meaning, part).spell()
                 return whole if qualname in self.definitions() else None
             owner = classes[0]
         meaning = self._find(owner, name)

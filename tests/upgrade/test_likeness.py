@@ -141,6 +141,7 @@ METHOD = "\n def f(self): return self.g()\n"
         "class A:\n def f(self): getattr(self, 'g')()\n def g(self): return @",
         "class A:\n def f(s): s.g\n @property\n def g(s): return @\n @g.setter\n def g(s, v): ...",
         "class B:\n def f(s): s.__g()\n def __g(s): return @\nclass A(B):\n def __g(s): ...",
+        "try:\n from m@ import A\nexcept ImportError:\n class A:\n  def f(s): ...",
         "class A:\n n = @\n def f(self, x=n): ...",
         "if a:\n class A:\n  def f(s): ...\nelse:\n class A:\n  def f(s): return @",
     ],
