@@ -85,8 +85,8 @@ def exists(name: str) -> bool | None:
     try:
         for length in range(2, len(parts) + 1):
             live = check.look_up(".".join(parts[:length]))
-            # Transformers makes up such a class for one whose backend is not installed.
-            if inspect.isclass(live) and live.__qualname__.endswith(".Placeholder"):
+            # Transformers hands out a dummy in the place of a class whose backend is absent.
+            if type(live).__name__ == "DummyObject" and ".dummy_" not in name:
                 return None
     except LookupError:
         return False
