@@ -10,24 +10,29 @@ When = Mapping[str, Any]
 DEVICES = ("cpu", "cuda", "npu")
 ALTERNATIVE = " | "  # between the locked signatures of a name that has several definitions
 
-# The last two are implied: by a patch's `env`, and by `create` on a module that is absent.
-Action = Literal["replace", "wrap", "value", "module", "env", "stub"]
+# The last three are implied: by `edit`, by a patch's `env`, and by `create` on an absent module.
+Action = Literal["replace", "wrap", "value", "module", "edit", "code", "env", "stub"]
 
 
 class Target(NamedTuple):
     """One name to bind, and what to bind it to."""
 
-    path: str  # `pkg.mod.Class.member`, or `pkg.mod.TABLE[key]`
+    path: str  # `pkg.mod.Class.member`, `pkg.mod.TABLE[key]`, or a pattern
     action: Action
-    source: Any  # a dotted name, or the object itself
+    source: Any  # a dotted name or the object itself; for an edit, tuples of find, with and count
     create: bool | Literal["global"] = False  # "global": only a name in a module that exists
     force: bool = False
     optional: bool = False
-    aliases: Literal["auto", "all", "none"] | tuple[str, ...] = "auto"  # or further names
+    aliases: Literal["auto", "all", "deep", "none"] | tuple[str, ...] = "auto"  # or further names
     when: When | None = None  # unmet, it skips this target alone
     where: str = ""  # file:line
     signature: str | None = None  # as the lock file has it
     pinned: bool = False  # a member that stays on its class when that class is replaced later
+    like: str | None = None  # the definition whose code a match must have
+    locked_reference: str | None = None  # the digest of that code, as the lock file has it
+    tested_references: tuple[str, ...] = ()  # if there are any, the digests on which it binds
+    compare: Mapping[str, float] | None = None  # tolerances, if `run --compare` may call it twice
+    using: Mapping[str, str] = {}  # for an edit: further names, and the dotted name of each
 
     @property
     def reference(self) -> str | None:
@@ -49,6 +54,7 @@ class Patch(NamedTuple):
     enabled: bool = True
     required: bool = False
     after: tuple[str, ...] = ()
+    before_import: tuple[str, ...] = ()  # modules after whose import it comes too late
     when: When | None = None
     env: Mapping[str, str] = {}
     env_defaults: tuple[str, ...] = ()  # those of `env` that yield to any other value

@@ -48,6 +48,12 @@ def namespace(owner: object) -> Any:
         return {}
 
 
+def module_of(names: Any) -> str | None:
+    """The name of the module in sys.modules whose globals these are, if they are any's."""
+    name = names.get("__name__") if type(names) is dict else None
+    return name if type(name) is str and namespace(sys.modules.get(name)) is names else None
+
+
 def inherited(classes: Sequence[type], name: str) -> Any:
     """The raw member from the first of these classes that defines it, or ABSENT."""
     for cls in classes:

@@ -81,9 +81,9 @@ def defining_module(value: Any) -> str | None:
 
 
 def reach(bindings: Iterable[Binding]) -> str:
-    """The widest `aliases` among these bindings. A list of names counts as `none`."""
+    """The widest `aliases` among these bindings. A list counts as `none`, `deep` as `all`."""
     modes = [binding.target.aliases for binding in bindings]
-    return "all" if "all" in modes else "auto" if "auto" in modes else "none"
+    return "all" if "all" in modes or "deep" in modes else "auto" if "auto" in modes else "none"
 
 
 def listed_names(bindings: Iterable[Binding]) -> set[str]:

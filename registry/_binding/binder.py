@@ -4,18 +4,23 @@ import gc
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterable
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import Any, Literal
 
 from registry._binding import pytorch
 from registry._binding.change import Change
 from registry._binding.hook import ImportHook
+from registry._binding.journal import Attribute, Journal
 from registry._binding.layers import Composer, Observer
 from registry._binding.locate import Locator
 from registry._binding.records import Activation, Binding, Records
 from registry._errors import TargetError
 from registry._log import warn
+from registry._model import Patch
 from registry._modules import (
+    ABSENT,
     find_spec,
     is_imported_elsewhere,
     is_loading,
@@ -23,6 +28,7 @@ from registry._modules import (
     package_of,
     spec_in_use,
 )
+from registry._patterns import inside
 
 # A change takes one attempt for each level of nesting in its paths, and one more.
 MAX_ATTEMPTS = 200
@@ -37,6 +43,19 @@ class Binder:
         self.lock = self.hook.lock
         self.observer: Observer | None = None
         self._abort = abort
+        self._excepthook: Any = None
+
+    def prepare(self, patches: Iterable[Patch]) -> None:
+        """Import what these patches will need under the lock, and only they should pay for."""
+        for target in (target for patch in patches for target in patch.targets):
+            if target.path.startswith("torch."):
+                pytorch.find_backends()
+            if target.aliases == "deep":
+                importlib.import_module("registry._binding.holders")
+            if target.action == "edit":
+                self._excepthook = importlib.import_module(
+                    "registry._binding.editing"
+                ).print_traceback
 
     def change(
         self,
@@ -44,9 +63,10 @@ class Binder:
         composer: Composer | None = None,
         fresh: str | None = None,
         wanted: str | None = None,
+        ran: Mapping[str, Any] | None = None,
     ) -> None:
         """Make the change that `edit` describes. It is called once for each attempt."""
-        locator, composer = Locator(self.records), composer or Composer(self.observer)
+        locator, composer = Locator(self.records, ran), composer or Composer(self.observer)
         for _ in range(MAX_ATTEMPTS):
             change = Change(self.records, locator, composer, fresh, wanted)
             with self.lock:
@@ -72,6 +92,7 @@ class Binder:
                 gc.disable()  # a collection would run foreign finalizers under the lock
                 edit(change)
                 change.settle()
+                self._set_hooks(change.journal)
                 kept = not change.needs
                 if kept and change.removed:
                     self.records.prune()
@@ -84,15 +105,44 @@ class Binder:
             if not kept:
                 change.journal.undo()  # again, in case Ctrl-C cut the first one short
 
+    def _set_hooks(self, journal: Journal) -> None:
+        """Two parts of Python itself, for as long as they are needed, and unless they are taken."""
+        shows_edits = self.records.edits and sys.version_info < (3, 13)
+        for place, standard, ours, needed in (
+            (
+                Attribute(SourceFileLoader, "__init__"),
+                ABSENT,
+                self.hook.loader_init,
+                self.records.patterns,
+            ),
+            (Attribute(sys, "excepthook"), sys.__excepthook__, self._excepthook, shows_edits),
+        ):
+            if place.read() is (standard if needed else ours):
+                journal.write(place, ours if needed else standard)
+
     def import_targets(self, bindings: Iterable[Binding]) -> None:
         """Import what these bindings wait for, so that they bind as at any other import."""
         for binding in bindings:
+            if binding.is_pattern and binding.activation.live:
+                self._import_matches(binding)
             tried = set()
-            while binding.activation.live and not binding.slots and binding.module not in tried:
+            while (
+                binding.activation.live
+                and not (binding.slots or binding.whole)
+                and binding.module not in tried
+            ):
                 tried.add(binding.module)
                 # The stubs on a path that leads through a class wait for modules that never come.
                 if binding.module and (binding.target.action != "stub" or not binding.names[1:]):
                     importlib.import_module(binding.module)
+
+    def _import_matches(self, pattern: Binding) -> None:
+        from registry._binding.families import modules_to_import
+
+        for module in modules_to_import(pattern):
+            importlib.import_module(module)
+        if not (pattern.current_parts() or pattern.target.optional):
+            raise pattern.error(TargetError, "no module defines anything that it matches.")
 
     def _catch_up(self, name: str) -> None:
         """Deal with an import that began before the hook watched it."""
@@ -110,13 +160,19 @@ class Binder:
         records = self.records
         if name in records.watchers or name in pytorch.backends:
             return True
-        if records.providers and self._replaced_parent(name):
+        if (records.providers and self._replaced_parent(name)) or self.matches(name):
             return True
         # Any import in these packages may be the one after which a replacement can be had.
         return bool(records.blocked) and any(
             b.blocker and package_of(name) in (b.names[0], package_of(b.blocker.module))
             for b in list(records.blocked)
         )
+
+    def matches(self, name: str) -> bool:
+        return bool(self.records.patterns and self._patterns_for(name))
+
+    def ran(self, module: ModuleType, name: str) -> None:
+        self._react(name, module=module)
 
     def offers(self, name: str) -> Literal["always", "if absent"] | None:
         offers = [b for b in list(self.records.providers) if b.target.path == name]
@@ -164,19 +220,26 @@ class Binder:
                 return binding
         return None
 
+    def _patterns_for(self, name: str) -> list[Binding]:
+        patterns = (b for b in list(self.records.patterns) if name.startswith(b.names[0]))
+        return [binding for binding in patterns if inside(binding.target.path, name)]
+
     def _concerned(self, name: str) -> list[Binding]:
         watchers = list(self.records.watchers.get(name, ()))
         found = [b for b in watchers if not b.blocker and (not b.slots or b.module == name)]
         found += (b for b in list(self.records.blocked) if b.blocker and b.blocker.is_cleared())
-        return [binding for binding in found if binding.activation.live]
+        return [b for b in (*found, *self._patterns_for(name)) if b.activation.live]
 
-    def _react(self, name: str, fresh: str | None = None, wanted: str | None = None) -> None:
+    def _react(
+        self, name: str, fresh: str | None = None, wanted: str | None = None, module: Any = None
+    ) -> None:
         """Bind what an import has made possible. A failure undoes the transaction at fault."""
         failure: BaseException | None = None
+        ran = {name: sys.modules.get(name) if module is None else module}
         while concerned := self._concerned(name):
             composer = Composer(self.observer)
             try:
-                self.change(lambda change: change.revisit(concerned), composer, fresh, wanted)
+                self.change(lambda change: change.revisit(concerned), composer, fresh, wanted, ran)
                 break
             except BaseException as error:
                 failure = failure or error

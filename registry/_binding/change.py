@@ -8,11 +8,12 @@ the calls outside the lock, and tries again.
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from registry._binding import pytorch
 from registry._binding.aliases import subclasses
+from registry._binding.hazards import hazards
 from registry._binding.journal import Attribute, Journal, Place
 from registry._binding.layers import Composer, Recipe
 from registry._binding.locate import (
@@ -24,7 +25,7 @@ from registry._binding.locate import (
     Waiting,
     explain_absence,
 )
-from registry._binding.records import Activation, Binding, Layers, Records, Slot, top
+from registry._binding.records import Activation, Binding, Layers, Part, Records, Slot, top
 from registry._binding.sources import Blocker, homes
 from registry._binding.writer import Writer
 from registry._errors import TargetError
@@ -33,13 +34,15 @@ from registry._modules import (
     inherited,
     is_loading,
     is_module,
+    module_of,
     namespace,
     package_of,
     prefixes,
 )
 from registry._plan.options import Options
 
-_LEAVES = (FunctionType, staticmethod, classmethod, property, str, int)  # no path leads through one
+# No path leads through one of these.
+_LEAVES = (FunctionType, CodeType, staticmethod, classmethod, property, str, int)
 MAX_GENERATIONS = 4  # of a module that is imported again and again
 
 
@@ -85,8 +88,8 @@ class Change:
             self.journal.set(activation, bindings=activation.bindings + bindings)
         for binding in (bindings or activation.bindings) if activation.live else ():
             self._todo[binding] = None
-            if binding.is_module:
-                self.journal.put(self._records.providers, binding, None)
+            for listed in self._records.lists_of(binding):
+                self.journal.put(listed, binding, None)
 
     def remove(self, activation: Activation) -> None:
         self.removed = True
@@ -95,8 +98,8 @@ class Change:
         for binding in activation.bindings:
             self._detach(binding)
             self._todo.pop(binding, None)
-            if binding.is_module:
-                self.journal.put(self._records.providers, binding, ABSENT)
+            for listed in self._records.lists_of(binding):
+                self.journal.put(listed, binding, ABSENT)
 
     def adjust(self, activation: Activation, options: Options, rank: int) -> None:
         """Give a patch its options and its place in the order, and restack what that affects."""
@@ -120,6 +123,7 @@ class Change:
                 step()
                 if self.needs:
                     return
+        self.writer.write_deep()
         self._records.watch(self._seen)
 
     def _settle_modules(self) -> None:
@@ -141,8 +145,11 @@ class Change:
     def _settle_attributes(self) -> None:
         """Classes come before their members, and base classes before their heirs."""
         waves: dict[int, list[tuple[Binding, Location, tuple[int, ...]]]] = {0: []}
+        for pattern in [binding for binding in self._todo if binding.is_pattern]:
+            del self._todo[pattern]
+            self._expand(pattern)
         todo, self._todo = self._todo, {}
-        for binding in todo:
+        for binding in (b for b in todo if not b.whole or (b.place and not b.skipped)):
             self._composer.current = binding
             location = self._locator.target(binding)
             route = location.route if isinstance(location, (Found, Missing)) else ()
@@ -157,6 +164,53 @@ class Change:
             for slot in sorted(self._dirty, key=lambda slot: len(slot.place.classes)):
                 self._compose(slot)
 
+    def _expand(self, pattern: Binding) -> None:
+        self._composer.current = pattern
+        if self._locator.lacks_package(pattern):
+            self._miss(pattern, explain_absence("", Missing("", None, pattern.names[0])))
+        elif pattern not in self._locator.matches:
+            self._need(pattern, partial(self._locator.search, pattern))
+        else:
+            parts, searched = self._locator.matches[pattern]
+            self.awaited.update(filter(is_loading, searched))
+            self._adopt(
+                pattern, parts, [p for p in pattern.current_parts() if p.module in searched]
+            )
+
+    def _adopt(self, whole: Binding, parts: list[Part], instead_of: list[Binding]) -> None:
+        """Give a binding these parts. One that it had already moves on to its new place."""
+        activation, adopted = whole.activation, []
+        for name, target, place, module, skipped in parts:
+            part = whole.parts.get(name) or Binding(activation, target, whole.index, whole)
+            whole.parts[name] = part
+            self.journal.set(part, place=place, module=module, skipped=skipped)
+            adopted.append(part)
+            if skipped:
+                self._detach(part)
+        for part in {*instead_of}.difference(adopted):
+            self._detach(part)
+            self.journal.set(part, place=None)
+        known = {*activation.bindings}
+        if new := [part for part in adopted if part not in known]:
+            self.add(activation, new)
+        self.revisit(adopted)
+
+    def _need(self, binding: Binding, work: Callable[[], None]) -> None:
+        self.needs += partial(setattr, self._composer, "current", binding), work
+
+    def _is_alike(self, binding: Binding, location: Location) -> bool:
+        """For `like` on a plain path. False also while the answer is being fetched."""
+        found = location if isinstance(location, Found) and location.value is not ABSENT else None
+        key = binding, found and found.place.key
+        if key not in self._locator.differences:
+            self._need(binding, partial(self._locator.compare, binding, found))
+            return False
+        self.journal.set(binding, skipped=self._locator.differences[key])
+        if found and binding.skipped:
+            self._detach(binding)
+            self.journal.set(binding, module=found.module)
+        return not binding.skipped
+
     def _take(self, binding: Binding, location: Location | None) -> None:
         """Act on where a target turned out to be."""
         self._seen.append(binding)
@@ -168,7 +222,11 @@ class Change:
         if binding.is_in_torch and not binding.blocker and (name := pytorch.unfinished_import()):
             binding.blocker = Blocker(name)
         self._note_blocker(binding)
+        if binding.target.like and not binding.whole and not self._is_alike(binding, location):
+            return
         if isinstance(location, Found) and self._may_bind(binding, location):
+            if not (binding.slots or binding.whole or binding.is_module or binding.target.pinned):
+                self.writer.warnings += map(binding.say, hazards(binding, location))
             self._attach(binding, location)
             if location.module and is_loading(location.module):
                 self.awaited.add(location.module)  # it may yet redefine the target
@@ -269,6 +327,8 @@ class Change:
                 self.journal.put(self._records.by_place, key, ABSENT)
             self._dirty[slot] = None
         self.journal.set(binding, slots=())
+        if binding.parts:
+            self._adopt(binding, [], binding.current_parts())
 
     def _compose(self, slot: Slot) -> None:
         """Stack a slot's layers. One that can have aliases is written with the next batch."""
@@ -287,6 +347,8 @@ class Change:
         changes = layers is None or top(layers) is not slot.value
         if changes and not isinstance(slot.base, _LEAVES):
             self._stale.update(id(v) for v in (slot.base, slot.value) if v is not ABSENT)
+        if layers is not None and self._records.edits:
+            self._adopt_edits(slot, layers)
         if layers is None:
             self._unbuilt.add(slot)
             self.needs.append(partial(self._composer.build, slot, slot.base, recipes, above))
@@ -298,6 +360,17 @@ class Change:
                 self._members(subclasses(place.owner), place) if changes and place.classes else ()
             )
             self._dirty.update((heir, None) for heir in heirs if heir.inherits)
+
+    def _adopt_edits(self, slot: Slot, layers: Layers) -> None:
+        from registry._binding import editing  # imported by now: see `Binder.prepare`
+
+        for edit in (
+            b for b in slot.spellings if b.target.action == "edit" and b.slots[-1] is slot
+        ):
+            self._composer.current = edit
+            self._adopt(
+                edit, editing.parts(edit, slot) if edit in layers else [], edit.current_parts()
+            )
 
     def _members(self, classes: Iterable[type], place: Place) -> list[Slot]:
         """The slots of this place's name in these classes."""
@@ -317,7 +390,9 @@ class Change:
         for binding in self._records.bindings() if stale or modules else ():
             in_object = not (binding.target.pinned or stale.isdisjoint(binding.route))
             way = (binding.module, *prefixes(binding.names)) if modules else ()
-            if in_object or modules.intersection(way) - {binding.target.path}:
+            if not binding.whole and (
+                in_object or modules.intersection(way) - {binding.target.path}
+            ):
                 self._moving.add(binding)
                 self._todo[binding] = None
         while self.writer.redirected:
@@ -326,8 +401,7 @@ class Change:
 
 def _is_current(place: Place) -> bool:
     """Whether this is a global of a module that is in sys.modules."""
-    names = namespace(place.owner) if isinstance(place, Attribute) else place.owner
-    return type(names) is dict and namespace(sys.modules.get(names.get("__name__", ""))) is names
+    return bool(module_of(namespace(place.owner) if isinstance(place, Attribute) else place.owner))
 
 
 def _without_inherited(recipes: list[Recipe], base: Any, members: list[Slot]) -> list[Recipe]:

@@ -5,12 +5,12 @@ import sys
 from _thread import RLock, get_ident
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import partial
+from functools import cached_property, partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, Literal, Protocol, TypeVar
 
-from registry._modules import StubModule, find_spec, finishing, namespace, stub_lacks
+from registry._modules import StubModule, find_spec, finishing, inherited, namespace, stub_lacks
 
 T = TypeVar("T")
 
@@ -26,6 +26,12 @@ class Listener(Protocol):
 
     def starting(self, name: str) -> None:
         """The body of a watched module is about to run."""
+
+    def matches(self, name: str) -> bool:
+        """Whether a pattern fits this module, however it comes to be run."""
+
+    def ran(self, module: ModuleType, name: str) -> None:
+        """Such a module has been run straight from its file."""
 
     def failed(self, name: str) -> None:
         """The body has raised."""
@@ -92,6 +98,21 @@ class ImportHook:
         kept = [f for f in current if f is not self and (f in own or f not in copied)]
         added = [f for f in own if f not in copied and f not in kept]
         return [*added, *kept] if added and own[0] is added[0] else [*kept, *added]
+
+    @cached_property
+    def loader_init(self) -> Callable[..., None]:
+        """An `__init__` for SourceFileLoader, as a module run from its file meets no finder."""
+
+        def __init__(loader: Any, fullname: str, path: str) -> None:
+            inherited(SourceFileLoader.__mro__[1:], "__init__")(loader, fullname, path)
+            if (get_ident(), fullname) not in self._searching and self._listener.matches(fullname):
+                loader.exec_module = partial(run, loader)
+
+        def run(loader: Any, module: ModuleType) -> None:
+            type(loader).exec_module(loader, module)
+            self._while_finishing(loader.name, partial(self._listener.ran, module))
+
+        return __init__
 
     def find_beside(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         """A module that a manifest names and has beside it."""

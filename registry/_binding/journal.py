@@ -110,6 +110,12 @@ def spelling(place: Place) -> str:
     return f"{module}.{place.name}" if module else str(place.name)
 
 
+class _Note(tuple[Any, Any, Any]):
+    """A class of ours, so that a search for the holders of a value can tell it from theirs."""
+
+    __slots__ = ()
+
+
 class Journal:
     """What was there before each write. The engine's own records go through it too."""
 
@@ -119,12 +125,12 @@ class Journal:
 
     def write(self, place: Place, value: Any) -> None:
         # Noted first: an interrupt may land between the write and the next line.
-        self._before.append((None, place, place.read()))
+        self._before.append(_Note((None, place, place.read())))
         place.write(value)
 
     def put(self, records: dict[Any, Any], key: Hashable, value: Any) -> None:
         """Set an entry of one of the engine's own dicts, or remove it with ABSENT."""
-        self._before.append((records, key, records.get(key, _NO_KEY)))
+        self._before.append(_Note((records, key, records.get(key, _NO_KEY))))
         if value is ABSENT:
             records.pop(key, None)
         else:
@@ -135,7 +141,7 @@ class Journal:
         fields = record.__dict__
         for name, value in attributes.items():
             if fields[name] is not value:
-                self._before.append((fields, name, fields[name]))
+                self._before.append(_Note((fields, name, fields[name])))
                 fields[name] = value
 
     def undo(self) -> None:

@@ -32,13 +32,13 @@ class Composer:
         self.current: Binding | None = None  # to blame if something raises
         self.warnings: list[str] = []
         self._observer = observer
-        self._tops: dict[Slot, Any] = {}
+        self._stacks: dict[Slot, Layers] = {}
         self._built: dict[Binding, list[Layer]] = {}
 
     def compose(self, slot: Slot, base: Any, recipes: list[Recipe], run: bool) -> Layers | None:
         """The layers from `base` upwards. None if that takes foreign code, and `run` is false."""
         winner = None
-        wrappers = []
+        wrappers, edits = [], []
         for binding, source, options in recipes:
             self.current = binding
             if binding.blocker:
@@ -47,15 +47,19 @@ class Composer:
                 if not (run and self.attempt(binding, _load, binding)):
                     return None
                 source = binding.source
-            if binding.target.action == "wrap":
-                wrappers.append((binding, source, options))
+            recipe = binding, source, options
+            if binding.target.action in ("wrap", "code"):
+                wrappers.append(recipe)
             else:
-                winner = _contest(winner, (binding, source, options))
+                winner = _contest(winner, recipe)
+            if binding.target.action == "edit":
+                edits.append(recipe)
         if base is ABSENT and not winner and not any(w[0].target.create for w in wrappers):
             return {}  # they wrap what another layer has yet to create
         layers: Layers = {}
         below = base
-        for recipe in [winner, *wrappers] if winner else wrappers:
+        lowest = [] if not winner else edits if winner[0].target.action == "edit" else [winner]
+        for recipe in lowest + wrappers:
             self.current = binding = recipe[0]
             layer = self._recall(slot, recipe, below)
             if layer is None:
@@ -67,10 +71,10 @@ class Composer:
 
     def build(self, slot: Slot, base: Any, recipes: list[Recipe], above: Slot | None) -> None:
         """Run what composing takes. `above` is the member that it inherits, built just before."""
-        if above is None or above in self._tops:
-            layers = self.compose(slot, self._tops[above] if above else base, recipes, True)
+        if above is None or above in self._stacks:
+            layers = self.compose(slot, top(self._stacks[above]) if above else base, recipes, True)
             if layers:
-                self._tops[slot] = top(layers)
+                self._stacks[slot] = layers
 
     def attempt(self, binding: Binding, work: Callable[..., object], *arguments: Any) -> bool:
         """Run foreign code. False if an unfinished import is in the way."""
@@ -84,7 +88,7 @@ class Composer:
             if binding.blocker:
                 return False
             cause = describe_cause(error)
-            source = binding.target.reference or getattr(binding.source, "__name__", "it")
+            source = ", ".join(binding.imports()) or getattr(binding.source, "__name__", "it")
             raise binding.error(ReplacementError, f"cannot bind {source}: {cause}") from error
         return True
 
@@ -114,15 +118,21 @@ class Composer:
             ):
                 kind = type(original).__name__
                 raise LookupError(f"it returned a function for a {kind}. Return a {kind} too.")
+        elif target.action == "edit":
+            result = below
+        elif target.action == "code":
+            from registry._binding.editing import new_code
+
+            result = new_code(binding, slot, base, below)
         elif target.action == "stub":
             result = _stubs.setdefault(target.path, StubModule(target.path))
         elif target.action == "value":
             from copy import deepcopy
 
             result = deepcopy(source)  # the program may change it, and a later apply starts afresh
-        if self._observer:
+        if self._observer and not binding.is_part_of_edit():
             result = self._observer(binding, result, unwrap(base))
-        if target.action in ("replace", "wrap"):
+        if target.action in ("replace", "wrap") and not binding.is_part_of_edit():
             if not target.pinned:  # as MindSpeed binds them
                 result = pytorch.adapt(result, unwrap(base), slot.place, target.action == "wrap")
             result = keep_kind(result, below, slot.place)
@@ -139,13 +149,17 @@ class Composer:
 
 
 def _load(binding: Binding) -> None:
-    reference = binding.target.source
-    with sources.importing_for(reference, binding.names):
-        if binding.is_module:
-            binding.source, binding.home = sources.load_module(reference), reference
-        else:
-            binding.source, binding.home = sources.load(reference)
-            binding.home_spec = spec_in_use(binding.home)
+    for reference in binding.imports():
+        with sources.importing_for(reference, binding.names):
+            if binding.is_module:
+                source, home = sources.load_module(reference), reference
+            else:
+                source, home = sources.load(reference)
+    if binding.target.action == "edit":  # its parts bind what it uses, which can now be had
+        binding.source = binding.target.source
+    else:
+        binding.source, binding.home = source, home
+        binding.home_spec = None if binding.is_module else spec_in_use(home)
 
 
 def _contest(earlier: Recipe | None, later: Recipe) -> Recipe:
@@ -155,6 +169,10 @@ def _contest(earlier: Recipe | None, later: Recipe) -> Recipe:
     old, new = earlier[0], later[0]
     if _yields(new.target) or same(earlier[1], later[1]):
         return earlier
+    if old.target.action == new.target.action == "edit":
+        return earlier  # they stack
+    if bool(old.whole) != bool(new.whole):
+        return later if old.whole else earlier  # a plain path wins over a pattern's match
     if new.target.force or _yields(old.target):
         return later
     raise conflict((old.activation.patch, old.target), (new.activation.patch, new.target))

@@ -2,14 +2,16 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
+from registry._binding.aliases import Provenance
 from registry._binding.journal import Attribute, Item, Managed, Place, TableEntry
-from registry._binding.records import Binding, Records
+from registry._binding.records import Binding, Part, Records
 from registry._errors import suggest
 from registry._modules import ABSENT, find_spec, inherited, is_loading, is_module, namespace
+from registry._patterns import inside
 
 
 class Found(NamedTuple):
@@ -49,14 +51,43 @@ Location = Found | Missing | Waiting | Question
 class Locator:
     """Walks paths. It runs under the engine's lock, so it hands back a Question for `ask`."""
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: Records, ran: Mapping[str, Any] | None = None) -> None:
+        """Patterns are matched in the modules that `ran`, or else in all."""
         self._records = records
-        self._answers: dict[tuple[int, str], Any] = {}
+        self._ran = ran
+        self.matches: dict[Binding, tuple[list[Part], set[str]]] = {}  # and the modules searched
+        self.differences: dict[tuple[Binding, object], str | None] = {}  # by key of the place
+        self._answers: dict[tuple[int, str], Found] = {}
         self._exists: dict[str, bool] = {}
 
     def ask(self, question: Question) -> None:
         owner, name = question
-        self._answers[id(owner), name] = getattr(owner, name, ABSENT)
+        self._answers[id(owner), name] = Found(
+            Place(owner, name), getattr(owner, name, ABSENT), "", ()
+        )
+
+    def search(self, pattern: Binding) -> None:
+        """Fill in `matches`. Like `ask` and `compare`, this is called outside the lock."""
+        from registry._binding import families
+
+        path = pattern.target.path
+        modules = self._ran or sys.modules.copy()
+        fitting = [n for n in modules if n.startswith(pattern.names[0]) and inside(path, n)]
+        done = {name: modules[name] for name in fitting if not is_loading(name)}
+        pattern.is_near |= any(len(rest) <= 2 for name in done for rest in inside(path, name))
+        self.matches[pattern] = families.search(pattern, done, self._records), {*fitting}
+
+    def compare(self, binding: Binding, found: Found | None) -> None:
+        """Fill in `differences`. With nothing found yet, only the reference is checked."""
+        from registry._binding import families
+
+        families.read_reference(binding)
+        if found is None:
+            self.differences[binding, None] = None
+            return
+        value = Provenance(self._records).unpatched(found.place, found.value)
+        unlike = families.difference_at(binding, found.place, value, found.module)
+        self.differences[binding, found.place.key] = unlike
 
     def _can_import(self, name: str) -> bool:
         """Whether this module could be imported. Its parent must be imported already."""
@@ -72,6 +103,8 @@ class Locator:
         if binding.target.action == "env":
             place = Place(os.environ, binding.target.path)
             return Found(place, place.read(), "", ())
+        if binding.place:
+            return Found(binding.place, binding.place.read(), binding.module, ())
         location = self.path(binding.names, binding.key)
         if isinstance(location, Missing) and (not location.spelling or is_module(location.owner)):
             name = f"{location.spelling}.{location.name}".lstrip(".")
@@ -79,6 +112,12 @@ class Locator:
             if may_come or any(other.target.path == name for other in self._records.providers):
                 return Waiting(name)
         return location
+
+    def lacks_package(self, pattern: Binding) -> bool:
+        package = pattern.names[0]
+        may_come = pattern.target.optional or pattern.activation.patient
+        is_provided = any(other.target.path == package for other in self._records.providers)
+        return not (may_come or is_provided or package in sys.modules or self._can_import(package))
 
     def module(self, binding: Binding, wanted: str | None) -> Location | None:
         """Where a whole module is; None for a needless stub. An import is asking for `wanted`."""
@@ -153,7 +192,7 @@ class Locator:
             if value is ABSENT and not _is_static(owner):
                 if (id(owner), name) not in self._answers:
                     return Question(owner, name)
-                value = self._answers[id(owner), name]
+                value = self._answers[id(owner), name].value
                 if value is not ABSENT and _is_managed(owner, name):
                     place = Managed(owner, name)
             if following is None and key is None:

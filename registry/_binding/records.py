@@ -5,13 +5,15 @@ which holds whether or not a change goes through.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
 from typing import Any, NamedTuple
 
-from registry._binding.journal import Key, Place
-from registry._binding.sources import Blocker
+from registry._binding.journal import Key, Place, is_plain
+from registry._binding.sources import Blocker, homes
 from registry._errors import PatchError
 from registry._model import Patch, Target, split_path
 from registry._modules import ABSENT, direct_subclasses, prefixes, spec_in_use
+from registry._patterns import is_pattern
 from registry._plan.options import Options
 from registry._plan.request import Request
 
@@ -40,10 +42,24 @@ class Activation:
         self.bindings = [Binding(self, target, index) for index, target in enumerate(targets)]
 
 
-class Binding:
-    """One target of a patch in effect."""
+class Part(NamedTuple):
+    """A place that a binding has another one bind for it: a pattern's match, an edit's code."""
 
-    def __init__(self, activation: Activation, target: Target, index: int) -> None:
+    name: str  # among those of its binding
+    target: Target
+    place: Place
+    module: str
+    skipped: str | None = None  # why it is not to be bound after all
+
+
+class Binding:
+    """One target of a patch in effect, or one part of such a target."""
+
+    def __init__(
+        self, activation: Activation, target: Target, index: int, whole: "Binding | None" = None
+    ) -> None:
+        self.whole = whole
+        self.is_pattern = whole is None and is_pattern(target.path)
         self.activation = activation
         self.target = target
         self.index = index
@@ -56,11 +72,28 @@ class Binding:
         self.route: tuple[int, ...] = ()  # ids of the classes and tables on its path
         # Its slot is the last. The others are objects from before a reload, which are still in use.
         self.slots: tuple[Slot, ...] = ()
+        self.place: Place | None = None  # of a part, for as long as its whole has it
+        self.skipped: str | None = None  # why `like` rules it out
         # Not journalled:
-        self.source = ABSENT if target.reference else target.source
+        self.parts: dict[str, Binding] = {}
+        self.reference: Any = None  # the Likeness that `like` names, or why it cannot serve
+        self.is_near = False  # for a pattern: whether a module that could have a match has run
+        self.source = ABSENT if self.imports() else target.source
         self.home: str | None = None  # the module in which the source was found
         self.home_spec: object = None  # that module's spec, which a reload replaces
         self.blocker: Blocker | None = None
+
+    def imports(self) -> list[str]:
+        """The dotted names that must be had before it binds."""
+        if self.target.action == "edit":
+            return list(self.target.using.values())
+        return [self.target.source] if self.target.reference else []
+
+    def current_parts(self) -> list["Binding"]:
+        return [part for part in self.parts.values() if part.place]
+
+    def is_part_of_edit(self) -> bool:
+        return bool(self.whole and not self.whole.is_pattern)
 
     def order(self) -> tuple[int, int]:
         return self.activation.rank, self.index
@@ -128,7 +161,24 @@ class Slot:
         self.value = ABSENT  # what is bound
         self.claims: Mapping[Key, Claim] = {}
         self.bystanders: frozenset[Key] = frozenset()  # held `value` before we bound it
+        self.deep_bystanders: frozenset[Key] = frozenset()  # the same, inside other objects
         self.displacers: frozenset[str] = frozenset()  # modules that overwrote it meanwhile
+
+    def is_deep(self, layers: Layers | None = None) -> bool:
+        return any(b.target.aliases == "deep" for b in (self.layers if layers is None else layers))
+
+    def has_new_object(self) -> bool:
+        """Whether something else stands for an original that can be told by its identity."""
+        return bool(self.layers) and self.value is not self.base and not is_plain(self.base)
+
+    def homes(self, layers: Layers) -> set[str]:
+        """The modules that define these layers' replacements."""
+        found: set[Any] = set()
+        for binding in layers:
+            found.add(binding.home)
+            if binding.target.action in ("replace", "wrap") and callable(binding.source):
+                found |= homes(binding.source, self.base)
+        return found - {None}
 
     def stranded_subclasses(self) -> list[str]:
         """The names of those that keep a replaced class as their base."""
@@ -146,6 +196,8 @@ class Records:
         self.activations: dict[Activation, None] = {}
         self.by_place: dict[Key, Slot] = {}
         self.providers: dict[Binding, None] = {}  # those that stand for a whole module
+        self.patterns: dict[Binding, None] = {}
+        self.edits: dict[Binding, None] = {}
         # Not journalled, so these may still list a binding that no longer cares:
         self.watchers: dict[str, dict[Binding, None]] = {}  # by the module whose import matters
         self.blocked: dict[Binding, None] = {}
@@ -153,10 +205,18 @@ class Records:
     def bindings(self) -> Iterator[Binding]:
         return (binding for activation in list(self.activations) for binding in activation.bindings)
 
+    def lists_of(self, binding: Binding) -> list[dict[Binding, None]]:
+        belongs = (binding.is_module, binding.is_pattern, binding.target.action == "edit")
+        return (
+            [*compress((self.providers, self.patterns, self.edits), belongs)]
+            if any(belongs)
+            else []
+        )
+
     def watch(self, bindings: Iterable[Binding]) -> None:
         """A bound target cares for its own module. One that waits, for each on its path."""
         for binding in bindings:
-            if binding.activation.live and binding.target.action != "env":
+            if binding.activation.live and binding.target.action != "env" and not binding.whole:
                 path = binding.names if binding.is_module else binding.names[:-1]
                 for name in (binding.module, *(() if binding.slots else prefixes(path))):
                     self.watchers.setdefault(name, {})[binding] = None

@@ -10,7 +10,6 @@ from registry._binding import aliases, mocks
 from registry._binding.journal import Attribute, Journal, Key, Place, is_plain, spelling
 from registry._binding.layers import Composer
 from registry._binding.records import Binding, Claim, Layers, Records, Slot, copied_as, top
-from registry._binding.sources import homes
 from registry._errors import TargetError, describe
 from registry._model import same
 from registry._modules import ABSENT, namespace
@@ -30,6 +29,7 @@ class Writer:
         self._journal = journal
         self._composer = composer
         self._fresh = fresh
+        self._deep: dict[Slot, Layers] = {}  # with the layers that each had before
 
     @cached_property
     def _recent(self) -> dict[str, Any]:
@@ -68,6 +68,8 @@ class Writer:
         ids: set[int] = set()
         narrow = bool(self._fresh)
         for slot, layers in batch.items():
+            if all(value is slot.base or value is ABSENT for value in (slot.value, top(layers))):
+                continue  # as under an edit, which leaves the object where it is
             for value in (slot.base if layers else None, slot.value, top(layers)):
                 if not is_plain(value):
                     ids.add(id(value))
@@ -86,7 +88,7 @@ class Writer:
             return {}
         modules: dict[str, Any] = sys.modules.copy()
         if narrow:
-            own = {home for slot, layers in batch.items() for home in _homes(slot, layers)}
+            own = {home for slot, layers in batch.items() for home in slot.homes(layers)}
             modules = self._recent | {home: modules.get(home) for home in own}
         holders = aliases.sweep(ids, modules)
         if aliases.reach(b for s, layers in batch.items() for b in (*s.layers, *layers)) == "all":
@@ -107,6 +109,8 @@ class Writer:
         journal, by_place, value = self._journal, self._records.by_place, top(layers)
         self._composer.current = binding = next(iter(layers or slot.layers or slot.spellings), None)
         may_be_compiled = slot.place.owner is not os.environ and not self._is_new(slot)
+        if slot.is_deep() or slot.is_deep(layers):
+            self._deep.setdefault(slot, slot.layers)
         spelled = {place.key: place for place in slot.spellings.values()}
         if layers and slot.place.owner is sys.modules:
             spelled.update(_parent_link(slot))
@@ -144,6 +148,36 @@ class Writer:
                 journal.put(by_place, key, slot if stays or key in spelled else ABSENT)
         journal.set(slot, claims=kept, layers=layers, value=value)
 
+    def write_deep(self) -> None:
+        """For `aliases: deep`: claim the references inside other objects, and write them too."""
+        if not self._deep:
+            return
+        from registry._binding.holders import Search
+        from registry._binding.references import Unwrapped
+
+        search = Search(self._deep)
+        for slot, earlier in list(self._deep.items()):
+            claims, old = dict(slot.claims), top(earlier)
+            following = [slot.base] if slot.is_deep() and slot.has_new_object() else []
+            if slot.is_deep(earlier) and old is not slot.value and old is not slot.base:
+                following.append(old)  # what took the patched value meanwhile
+            for value in following if slot.base is not ABSENT else ():
+                holders = search.holders(slot, value)
+                for place in (holder.place for holder in holders if holder.place):
+                    if not (
+                        place.key in self._records.by_place or place.key in slot.deep_bystanders
+                    ):
+                        claims[place.key] = Claim(Unwrapped(place, value), slot.base, value)
+                is_news = value is slot.base and old is not slot.value
+                if is_news and (left := search.words(slot, (h for h in holders if not h.place))):
+                    text = f"these keep the original, even with `deep`: {'; '.join(left)}."
+                    self.warnings.append(next(iter(slot.layers)).say(text))
+            if slot.is_deep() and old is not slot.value:
+                others = {h.place.key for h in search.holders(slot, slot.value) if h.place}
+                self._journal.set(slot, deep_bystanders=frozenset(others - claims.keys()))
+            self._journal.set(slot, claims=claims)
+            self.write(slot, slot.layers)
+
     def _store(self, binding: Binding | None, place: Place, value: Any) -> None:
         try:
             self._journal.write(place, value)
@@ -166,15 +200,5 @@ def _parent_link(slot: Slot) -> dict[Key, Place]:
 
 def _keepers(slot: Slot, layers: Layers) -> set[int]:
     """The globals that keep the original in order to call it, such as the replacement's own."""
-    own = () if aliases.listed_names(layers) else _homes(slot, layers)
+    own = () if aliases.listed_names(layers) else slot.homes(layers)
     return {id(namespace(sys.modules.get(home))) for home in (*own, *slot.displacers)}
-
-
-def _homes(slot: Slot, layers: Layers) -> set[str]:
-    """The modules that define these layers' replacements."""
-    found: set[Any] = set()
-    for binding in layers:
-        found.add(binding.home)
-        if binding.target.action in ("replace", "wrap") and callable(binding.source):
-            found |= homes(binding.source, slot.base)
-    return found - {None}

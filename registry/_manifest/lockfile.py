@@ -21,6 +21,7 @@ class LockedTarget(NamedTuple):
     signature: str | None = None
     fingerprint: str | None = None
     unannotated: str | None = None  # the fingerprint without annotations; older locks have none
+    reference: str | None = None  # for a target with `like`: the digest of that definition
     unread: str | None = None  # optional packages that were not there to read
     manifest: str | None = None  # manifests in one folder share the lock, and prune only their own
 
@@ -34,12 +35,6 @@ class Lock(NamedTuple):
 
 def lock_path(manifest_file: str) -> str:
     return os.path.join(os.path.dirname(manifest_file), NAME)
-
-
-def locked_signatures(manifest_file: str) -> dict[str, str]:
-    """The signature of each target that has one in the lock beside a manifest."""
-    lock = read(lock_path(manifest_file)) or Lock()
-    return {path: entry.signature for path, entry in lock.targets.items() if entry.signature}
 
 
 def read(path: str) -> Lock | None:

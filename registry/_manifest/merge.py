@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from registry._bundle import BUILTIN_MANIFEST, chosen_manifest, file_of, is_in_package
 from registry._errors import ManifestError, suggest, suggester
-from registry._manifest import schema
+from registry._manifest import lockfile, schema
 from registry._manifest.document import Document
-from registry._manifest.lockfile import lock_path, locked_signatures
+from registry._manifest.lockfile import Lock, LockedTarget, lock_path
 from registry._manifest.validate import plain, validate
 from registry._model import (
     Manifest,
@@ -22,6 +22,7 @@ from registry._model import (
     is_dotted,
     meanings,
 )
+from registry._patterns import is_pattern
 
 MAX_INCLUDE_DEPTH = 32
 
@@ -85,7 +86,7 @@ class _Merger:
         self.unreadable: list[str] = []
         self._complete = True  # false once an include is lost, whose names others may use
         self._references: list[_Reference] = []
-        self._signatures: dict[str, str] = {}
+        self._locked: dict[str, LockedTarget] = {}
         self._suggest = suggester()
 
     def read(
@@ -104,7 +105,7 @@ class _Merger:
         if has_neighbours and real != BUILTIN_MANIFEST:
             self.folders += (os.path.dirname(real), os.path.realpath(os.path.dirname(name)))
         if not _has_bundled_lock(real):
-            self._signatures = locked_signatures(real) | self._signatures
+            self._locked = {**(lockfile.read(lock_path(real)) or Lock()).targets, **self._locked}
         outside = set(self.profiles)
         file.reaches.update([package] if package else ())
         for index, included in enumerate(model.include):
@@ -175,8 +176,7 @@ class _Merger:
         if "env" in fields:
             defaults = {k: v["default"] for k, v in model.env.items() if isinstance(v, dict)}
             fields.update(env=model.env | defaults, env_defaults=tuple(defaults))
-        if "after" in fields:
-            fields["after"] = tuple(model.after)
+        fields |= {key: tuple(fields[key]) for key in ("after", "before_import") if key in fields}
         overridden = None if model.targets else self._overridden(file, key)
         package, slash, _ = key.partition("/")
         if slash and not (model.targets or model.env or package in self.packages):
@@ -218,17 +218,27 @@ class _Merger:
         elif action != "module" and "." not in path:
             text = f"patch {patch!r}: {path!r} names no attribute. Write it as pkg.mod.{path},"
             document.complain(key, f"{text} or use `module:` to replace a module.")
+        if model.create and (is_pattern(path) or model.like):
+            text = f"patch {patch!r}: a pattern or `like` matches what exists, and cannot `create`."
+            document.complain(key, text)
+        edits = tuple((edit.find, edit.with_ or "", edit.count) for edit in model.edit)
+        locked = self._locked.get(path, LockedTarget("unknown"))
         return Target(
             path,
             action,
-            getattr(model, action),
+            edits or getattr(model, action),
             model.create,
             model.force,
             model.optional,
             model.aliases,
             plain(model.when),
             document.where(*key),
-            self._signatures.get(path),
+            locked.signature,
+            like=model.like or None,
+            locked_reference=locked.reference,
+            tested_references=tuple(model.tested_references),
+            compare=model.compare.model_dump(exclude_unset=True) if model.compare else None,
+            using=model.using,
         )
 
     def resolve_references(self) -> None:

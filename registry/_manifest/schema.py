@@ -1,5 +1,6 @@
 """The manifest's format, version 1. The JSON Schema is generated from these models."""
 
+import keyword
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -15,9 +16,10 @@ from pydantic import (
 
 from registry._errors import suggest
 from registry._model import DEVICES, is_dotted, is_target_path
+from registry._patterns import is_pattern, problem_of
 from registry._versions import parse_specifier
 
-_ALIAS_MODES = ["auto", "all", "none"]
+_ALIAS_MODES = ["auto", "all", "deep", "none"]
 _NUMBER = {"type": "number"}
 _TEXT = {"type": ["string", "number", "boolean"]}
 _SCALAR = {"type": ["string", "number", "boolean", "null"]}
@@ -99,7 +101,7 @@ def _aliases(value: Any) -> Any:
         return tuple(value)
     if value not in _ALIAS_MODES:
         near = suggest(str(value), _ALIAS_MODES)
-        raise ValueError(f"{value!r} is not auto, all, none or a list of plain names.{near}")
+        raise ValueError(f"{value!r} is not auto, all, deep, none or a list of plain names.{near}")
     return value
 
 
@@ -112,9 +114,21 @@ def _assignment(value: Any) -> Any:
     return value
 
 
+def _count(value: Any) -> Any:
+    if value != "all" and not re.fullmatch(r"[1-9]\d{0,5}", str(value)):
+        raise ValueError(f"{value!r} is not a number of matches, or all.")
+    return value if value == "all" else int(value)
+
+
+def _identifier(text: str) -> str:
+    if not text.isidentifier() or keyword.iskeyword(text):
+        raise ValueError(f"{text!r} is not a name that Python code can use.")
+    return text
+
+
 def _one_or_many(item: Any) -> Any:
     def listed(value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
+        return [value] if isinstance(value, str | dict) else value
 
     return Annotated[list[item], BeforeValidator(listed, json_schema_input_type=item | list[item])]
 
@@ -174,8 +188,10 @@ if TYPE_CHECKING:
     Names = list[str]
     Texts = list[str]
     Devices = list[str]
+    Modules = list[str]
 else:
     Names, Texts, Devices = _one_or_many(Name), _one_or_many(str), _one_or_many(Device)
+    Modules = _one_or_many(Module)
 
 
 class _Block(BaseModel):
@@ -196,13 +212,73 @@ class When(_Block):
     any: list["When"] = Field([], min_length=1, description="One of these must hold.")
 
 
+class Edit(_Block):
+    """Code to find in a function, and what to put in its place. `$X` is any expression."""
+
+    find: str = Field(description="An expression, or whole statements.")
+    with_: str | None = Field(alias="with", description="May be empty for statements.")
+    count: Annotated[
+        Any,
+        AfterValidator(_count),
+        WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]}),
+    ] = Field(1, description="How many matches there must be.")
+
+    @model_validator(mode="after")
+    def _parses(self) -> "Edit":
+        from registry._source.edits import EditError, validate
+
+        try:
+            validate(self.find, self.with_ or "")
+        except EditError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+
+class Tolerance(_Block):
+    """How far a result may be from the original's."""
+
+    rtol: float = Field(0, ge=0, allow_inf_nan=False)
+    atol: float = Field(0, ge=0, allow_inf_nan=False)
+
+
+def _tolerance(value: Any) -> Any:
+    return (
+        {"true": {}, "false": None}.get(value.lower(), value) if isinstance(value, str) else value
+    )
+
+
+if TYPE_CHECKING:
+    Edits = list[Edit]
+else:
+    Edits = _one_or_many(Edit)
+ACTIONS = ("replace", "wrap", "value", "module", "edit")
+_GOES_WITH = {
+    "using": ("edit",),
+    "like": ("replace", "wrap", "edit"),
+    "tested_references": ("like",),
+    "compare": ("replace", "wrap"),
+    "create": ("replace", "wrap", "value", "module"),
+}
+
+
 class Target(_Block):
-    """What to bind: exactly one of replace, wrap, value and module."""
+    """What to bind: exactly one of replace, wrap, value, module and edit."""
 
     replace: Reference = Field("", description="The object to bind.")
     wrap: Reference = Field("", description="Gets the original and returns what to bind.")
     value: Any = Field(None, description="A constant to bind.")
     module: Module = Field("", description="A module to import in this one's place.")
+    edit: Edits = Field([], min_length=1, description="Changes to the function's own code.")
+    using: dict[Annotated[str, AfterValidator(_identifier)], Reference] = Field(
+        {}, description="Further names for the edited code."
+    )
+    like: Reference = Field("", description="Bind only where the code is this definition's.")
+    tested_references: Texts = Field(
+        [], description="Bind only if `like` has one of these digests."
+    )
+    compare: Annotated[
+        Tolerance | None, BeforeValidator(_tolerance, json_schema_input_type=bool | Tolerance)
+    ] = Field(None, description="`run --compare` may call the original too.")
     create: bool = Field(False, description="Create the target, and absent modules on its path.")
     force: bool = Field(False, description="Win over an earlier replacement.")
     optional: bool = Field(False, description="If the target is missing, skip the patch.")
@@ -211,13 +287,16 @@ class Target(_Block):
 
     @property
     def actions(self) -> list[Any]:
-        return [a for a in ("replace", "wrap", "value", "module") if a in self.model_fields_set]
+        return [a for a in ACTIONS if a in self.model_fields_set]
 
     @model_validator(mode="after")
     def _one_action(self) -> "Target":
         if len(self.actions) != 1:
             has = " and ".join(self.actions) or "none"
-            raise ValueError(f"a target has one of replace, wrap, value, module. This has {has}.")
+            raise ValueError(f"a target has one of {', '.join(ACTIONS)}. This has {has}.")
+        for key, needs in _GOES_WITH.items():
+            if getattr(self, key) and self.model_fields_set.isdisjoint(needs):
+                raise ValueError(f"`{key}` goes with `{'` or `'.join(needs)}`.")
         return self
 
 
@@ -226,7 +305,10 @@ def _shorthand(value: Any) -> Any:
 
 
 def _target_path(path: str) -> str:
-    if not (is_target_path(path) or is_dotted(path)):
+    if is_pattern(path):
+        if problem := problem_of(path):
+            raise ValueError(problem)
+    elif not (is_target_path(path) or is_dotted(path)):
         raise ValueError(f"{path!r} is not a path such as pkg.mod.func or pkg.mod.TABLE[key].")
     return path
 
@@ -242,6 +324,7 @@ class Patch(_Block):
     enabled: bool = True
     required: bool = Field(False, description="An unmet `when` is an error, not a skip.")
     after: Names = Field([], description="Patches to bind first, if they are selected.")
+    before_import: Modules = Field([], description="It is too late once these are imported.")
     when: When | None = None
     env: dict[Variable, Assignment] = Field({}, description="Set on apply, restored on revert.")
     targets: dict[

@@ -78,7 +78,7 @@ def _explain(error: Mapping[str, Any], root: type[BaseModel]) -> str:
         known = [field.alias or name for name, field in _block(path, root).model_fields.items()]
         return f"unknown key {key!r}." + (suggest(key, known) or f" Known: {', '.join(known)}.")
     if kind == "missing":
-        return "`version: 1` is missing."
+        return "`version: 1` is missing." if key == "version" else f"`{key}` is missing."
     if kind == "value_error":
         text = str(error["ctx"]["error"])
         return text if key == "[key]" else f"{key}: {text}"
@@ -98,4 +98,6 @@ def _block(path: Path, root: type[BaseModel]) -> type[BaseModel]:
         return root
     if path[0] == "profiles":
         return schema.Profile
+    if len(path) > 5:
+        return schema.Edit if path[4] == "edit" else schema.Tolerance
     return schema.Patch if len(path) == 3 else schema.Target

@@ -31,6 +31,7 @@ def modules_beside(request: Request) -> dict[str, str]:
 
 def _references(patch: Patch) -> Iterator[str]:
     yield from (target.reference for target in patch.targets if target.reference)
+    yield from (name for target in patch.targets for name in target.using.values())
     yield from (block["call"] for block in patch.blocks() if "call" in block)
 
 

@@ -20,15 +20,22 @@ def clashes(patches: Iterable[Patch]) -> Iterator[tuple[Side, Side]]:
     last: dict[tuple[bool, str], Side] = {}
     for patch in patches:
         for target in (*patch.settings(), *patch.targets) if patch.env else patch.targets:
-            if target.action not in ("wrap", "stub") and not target.optional:
+            if target.action not in ("wrap", "stub") and not (target.optional or target.like):
                 spelling = target.action == "env", target.path
                 earlier, last[spelling] = last.get(spelling), (patch, target)
-                if earlier and not target.force and not same(earlier[1].source, target.source):
+                if earlier and not target.force and not agree(earlier[1], target):
                     yield earlier, (patch, target)
+
+
+def agree(one: Target, other: Target) -> bool:
+    """Edits stack. Replacements can share a name only if they are the same."""
+    return one.action == other.action == "edit" or same(one.source, other.source)
 
 
 def conflict(earlier: Side, later: Side) -> ConflictError:
     def name(target: Target) -> str:
+        if target.action == "edit":
+            return "an edit"
         return target.reference or getattr(target.source, "__qualname__", repr(target.source))
 
     (first, old), (second, new) = earlier, later

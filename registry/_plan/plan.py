@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from registry._errors import ConstraintError
 from registry._model import Patch
 from registry._modules import find_spec, package_of
+from registry._patterns import is_pattern
 from registry._plan.beside import modules_beside
 from registry._plan.conditions import Judge, Verdict
 from registry._plan.conflicts import clashes
@@ -46,7 +47,8 @@ class Plan(NamedTuple):
         known = {package_of(t.path) for _, t in targets if t.create} | {*self.beside, *sys.modules}
         absent = {p for p in {package_of(t.path) for _, t in targets} - known if not find_spec(p)}
         for patch, target in targets:
-            if (top := package_of(target.path)) in absent:
+            waits = target.optional and is_pattern(target.path)
+            if (top := package_of(target.path)) in absent and not waits:
                 outcome = "skip it" if target.optional else "fail"
                 text = f"apply would {outcome} here: there is no package {top!r}"
                 yield patch, text, not target.optional

@@ -8,6 +8,7 @@ from registry._errors import ManifestError, ReplacementError
 from registry._log import call_site
 from registry._model import Patch, Target, When, is_dotted, is_target_path
 from registry._modules import namespace
+from registry._patterns import is_pattern, problem_of
 
 
 def declare(
@@ -24,7 +25,10 @@ def declare(
     def refuse(problem: str) -> NoReturn:
         raise ManifestError(f"{where}: register_patch({path!r}): {problem}")
 
-    if not isinstance(path, str) or not (is_target_path(path) or is_dotted(path)):
+    if isinstance(path, str) and is_pattern(path):
+        if problem := problem_of(path) or (create and "a pattern cannot create what it matches."):
+            refuse(problem)
+    elif not isinstance(path, str) or not (is_target_path(path) or is_dotted(path)):
         refuse("the target must be a dotted name, such as 'pkg.mod.func'.")
     is_name = is_target_path if "." in path else is_dotted
     if isinstance(replacement, str) and ("[" in replacement or not is_name(replacement)):

@@ -13,7 +13,7 @@ from itertools import count
 from typing import Any
 from weakref import WeakSet
 
-from registry._binding import pytorch, sources
+from registry._binding import sources
 from registry._binding.binder import Binder
 from registry._binding.change import Change
 from registry._binding.records import Activation
@@ -25,7 +25,7 @@ from registry._plan.conflicts import clashes, conflict, refuse_conflicting_profi
 from registry._plan.options import Options, equal
 from registry._plan.plan import Plan, make_plan
 from registry._plan.request import Request, in_order
-from registry._runtime.notices import announce
+from registry._runtime.notices import announce, check_in_time
 from registry._runtime.originals import unpatched_environment
 
 _serials = count()
@@ -129,8 +129,10 @@ class Ledger:
         announce(new.plan)
         if self.observer:
             self.observer(new.plan)
-        if any(t.path.startswith("torch.") for patch in new.plan.to_bind for t in patch.targets):
-            pytorch.find_backends()
+        for patch in new.plan.to_bind:
+            if patch.before_import and self.key(new, patch) not in self.active:
+                check_in_time(patch)
+        self.binder.prepare(new.plan.to_bind)
         kin = [old for old in self.open if old.is_kin(new)]
         alike = [
             old

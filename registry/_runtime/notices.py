@@ -3,8 +3,9 @@
 import os
 import sys
 
+from registry._errors import ConstraintError
 from registry._log import warn, warn_once
-from registry._model import split_path
+from registry._model import Patch, split_path
 from registry._modules import prefixes, spec_in_use
 from registry._plan.plan import Plan
 
@@ -22,6 +23,17 @@ def announce(plan: Plan) -> None:
     for sentence, ids in untested.items():
         warn_once(f"{sentence}. These patches are applied all the same: {', '.join(ids)}.")
     _warn_of_main(plan)
+
+
+def check_in_time(patch: Patch) -> None:
+    if late := [name for name in patch.before_import if sys.modules.get(name) is not None]:
+        text = (
+            f"{patch.label()}: it comes too late for {', '.join(late)}. Apply it before that "
+            "import, or start the program with `patch-registry run`."
+        )
+        if patch.required:
+            raise ConstraintError(text)
+        warn(text)
 
 
 def _warn_of_main(plan: Plan) -> None:

@@ -95,12 +95,13 @@ class Registry:
         """Undo every transaction of this registry."""
         ledger.drop(ledger.history(self._account))
 
-    def status(self, *, process: bool = False) -> Report:
+    def status(self, *, deep: bool = False, process: bool = False) -> Report:
         """The state of this registry's patches; with `process`, of every registry's.
 
-        The default registry always answers for the named manifests of packages too.
+        The default registry always answers for the named manifests of packages too. With `deep`,
+        each target has its `holders`: what still has the original.
         """
-        return report(self._history(process))
+        return report(self._history(process), deep=deep)
 
     def original(self, dotted_path: str) -> Any:
         """What a target is without patches, as a wrapper would be given it. Imports the target."""

@@ -7,9 +7,21 @@ from typing import Any, Literal, NamedTuple
 State = Literal["applied", "pending", "skipped", "disabled", "failed", "displaced"]
 
 
-class TargetReport(NamedTuple):
+class _Pair(NamedTuple):
     target: str
     state: State
+
+
+class TargetReport(_Pair):
+    """It unpacks as a pair. What only some targets have is in attributes."""
+
+    pattern: str | None = None  # the one that matched it
+    detail: str | None = None  # why `like` skipped it
+    holders: list[str] | None = None  # from `status(deep=True)`
+
+    def having(self, **more: Any) -> "TargetReport":
+        vars(self).update((name, value) for name, value in more.items() if value is not None)
+        return self
 
 
 class PatchReport(NamedTuple):
@@ -46,7 +58,7 @@ class Report(Mapping[str, PatchReport]):
     def to_dict(self) -> dict[str, Any]:
         return {
             "patches": [
-                {**patch._asdict(), "targets": [target._asdict() for target in patch.targets]}
+                {**patch._asdict(), "targets": [t._asdict() | vars(t) for t in patch.targets]}
                 for patch in self.patches
             ]
         }
@@ -61,8 +73,19 @@ class Report(Mapping[str, PatchReport]):
         for patch in self.patches:
             lines.append(str(patch))
             if patch.state not in ("skipped", "disabled"):
-                lines += (f"{'':<12}{t.state:<10}{t.target}" for t in patch.targets)
+                lines += (f"{'':<12}{line}" for line in _lines(patch.targets))
         return "\n".join([*lines, self.summary()])
 
     def __repr__(self) -> str:
         return f"<Report: {self.summary()}>"
+
+
+def _lines(targets: tuple[TargetReport, ...]) -> Iterator[str]:
+    """A pattern's matches are counted, as there may be hundreds."""
+    counts = Counter((target.pattern, target.state) for target in targets)
+    for target in targets:
+        if not target.pattern:
+            yield f"{target.state:<10}{target.target}"
+        elif count := counts.pop((target.pattern, target.state), 0):
+            yield f"{target.state:<10}{count} of {target.pattern}"
+        yield from (f"{'':<10}{target.target} is still held by {h}" for h in target.holders or ())

@@ -2,11 +2,11 @@
 
 import atexit
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from registry._binding.journal import spelling
 from registry._binding.locate import Found, Locator
-from registry._binding.records import Activation, Binding
+from registry._binding.records import Activation, Binding, Slot
 from registry._log import is_first_rank, is_logging, logger, warn
 from registry._model import same
 from registry._modules import find_spec, is_loading, namespace
@@ -14,7 +14,9 @@ from registry._plan.plan import Decision, Plan
 from registry._runtime.ledger import Entry, ledger
 from registry._runtime.report import PatchReport, Report, State, TargetReport
 
+Holders = Mapping[Slot, list[str]]
 MAX_LOGGED_PATCHES = 30
+MAX_NOTES = 3  # for the matches of one pattern
 _INFO = 20
 _WORST_FIRST: tuple[State, ...] = ("displaced", "pending", "applied", "skipped")
 
@@ -27,16 +29,16 @@ def forecast(plan: Plan) -> Report:
     return Report([_uniform(d, d.state, _join(notes[d.patch.id])) for d in plan.decisions])
 
 
-def report(entries: Iterable[Entry]) -> Report:
+def report(entries: Iterable[Entry], *, deep: bool = False) -> Report:
     """Each patch once: as it is in effect if it is, else as the newest transaction has it."""
     rows: dict[object, PatchReport] = {}
-    bound = set()
+    bound, holders = set(), original_holders() if deep else None
     with ledger.binder.lock:
         for entry in entries:
             for decision in entry.plan.decisions:
                 key = ledger.key(entry, decision.patch)
                 if decision.state == "pending" and entry in ledger.open:
-                    rows[key] = _observe(decision, ledger.active[key])
+                    rows[key] = _observe(decision, ledger.active[key], holders)
                     bound.add(key)
                 elif key in bound:
                     continue
@@ -47,6 +49,14 @@ def report(entries: Iterable[Entry]) -> Report:
                 else:
                     rows[key] = _uniform(decision, "disabled", "reverted")
     return Report(list(rows.values()))
+
+
+def original_holders() -> Holders:
+    from registry._binding.holders import remaining
+
+    with ledger.binder.lock:
+        bindings = (b for b in ledger.binder.records.bindings() if not b.is_part_of_edit())
+        return remaining(slot for binding in bindings for slot in binding.slots[-1:])
 
 
 def log_summary(entry: Entry) -> None:
@@ -60,15 +70,18 @@ def log_summary(entry: Entry) -> None:
 def warn_of_losses() -> None:
     """Name the patches that the program did without, as nobody may have asked for the status."""
     for binding in ledger.binder.records.bindings():
-        if binding.target.action in ("stub", "env"):
+        if binding.target.action in ("stub", "env") or (binding.whole and not binding.place):
             continue
         state, note = state_of(binding)
         package, needed = binding.names[0], not (binding.target.create or binding.target.optional)
         if state == "displaced":
             warn(binding.say(f"it was not in effect when this process ended: {note}."))
+        elif needed and binding.is_near and not binding.current_parts():
+            warn(binding.say("it matched nothing in the modules that this process imported."))
         elif (
             binding.activation.patient
             and needed
+            and not binding.whole
             and not (package in sys.modules or find_spec(package))
         ):
             program = " ".join(sys.orig_argv[1:3])
@@ -84,25 +97,43 @@ def _uniform(decision: Decision, state: State, detail: str) -> PatchReport:
     return PatchReport(decision.patch.id, state, _join([detail, *_asides(decision)]), targets)
 
 
-def _observe(decision: Decision, activation: Activation) -> PatchReport:
+def _observe(decision: Decision, activation: Activation, holders: Holders | None) -> PatchReport:
     """A patch in effect, as the process shows it now."""
     if activation.skipped:
         return _uniform(decision, "skipped", activation.skipped)
-    states: dict[str, State] = dict.fromkeys(decision.left_out, "skipped")
-    notes = []
-    for binding in activation.bindings:
-        if binding.target.action != "stub":
-            states[binding.target.path], note = state_of(binding)
-            notes.append(note)
-        elif binding.target in decision.patch.targets:  # a bare module, which is there either way
-            states[binding.target.path] = "applied"
-    state = min(states.values(), key=_WORST_FIRST.index) if states else "applied"
-    targets = tuple(TargetReport(t.path, states[t.path]) for t in decision.patch.targets)
+    rows = {path: [TargetReport(path, "skipped")] for path in decision.left_out}
+    notes: list[str] = []
+    for binding in (binding for binding in activation.bindings if not binding.whole):
+        path = binding.target.path
+        if binding.target.action == "stub":
+            if binding.target in decision.patch.targets:  # a bare module, there either way
+                rows[path] = [TargetReport(path, "applied")]
+            continue
+        rows[path], remarks = [], []
+        for one in (binding.is_pattern and binding.current_parts()) or [binding]:
+            state, note = state_of(one)
+            held = (
+                None if holders is None else [h for s in one.slots[-1:] for h in holders.get(s, ())]
+            )
+            row = TargetReport(one.target.path, state).having(detail=one.skipped, holders=held)
+            rows[path].append(row.having(pattern=one.whole and path))
+            remarks += [note] if note else []
+        more = len(remarks) - MAX_NOTES
+        notes += remarks[:MAX_NOTES] + [f"and {more} more of {path}"] * (more > 0)
+    states = [row.state for found in rows.values() for row in found]
+    state = min(states, key=_WORST_FIRST.index, default="applied")
+    targets = tuple(row for target in decision.patch.targets for row in rows[target.path])
     return PatchReport(decision.patch.id, state, _join([*notes, *_asides(decision)]), targets)
 
 
 def state_of(binding: Binding) -> tuple[State, str]:
     path = binding.target.path
+    if binding.skipped:
+        return "skipped", f"{path}: {binding.skipped}"
+    if binding.is_pattern:
+        if isinstance(binding.reference, str):
+            return "skipped", binding.reference
+        return "pending", f"waits for a module that defines {path}"
     if binding.blocker:
         return "pending", f"waits for the import of {binding.blocker.module} to get further"
     if not binding.slots:
@@ -116,7 +147,11 @@ def state_of(binding: Binding) -> tuple[State, str]:
         return "pending", f"waits for {path} to be created"
     winner = next(iter(slot.layers))
     if binding not in slot.layers and not same(winner.source, binding.source):
-        return "skipped", f"{path} is forced by patch {winner.activation.patch.id!r}"
+        how = "replaced" if binding.whole or binding.target.action == "env" else "forced"
+        return "skipped", f"{path} is {how} by patch {winner.activation.patch.id!r}"
+    for state, note in map(state_of, binding.current_parts()):  # an edit's
+        if state != "applied":
+            return state, note
     lost = {key: c.place for key, c in slot.claims.items() if not same(c.place.read(), c.after)}
     if slot.spellings[binding].key in lost:
         return "displaced", f"someone else overwrote {path}: apply again to bind on top"

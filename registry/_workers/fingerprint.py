@@ -35,6 +35,10 @@ def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
             for target in patch.targets:
                 what = _describe_source(target.source, target.reference, reader)
                 facts[f"{subject}, target {target.path}"] = f"{target.action} {what}"
+                for name, reference in target.using.items():
+                    facts[f"{subject}, using {name}"] = _describe_source(None, reference, reader)
+                if target.like:
+                    facts[f"{subject}, like of {target.path}"] = target.like
                 for name in _parameters(target, reader):
                     facts[f"{subject}, option {name}"] = _show(
                         plan.options[patch.package].get(name)

@@ -130,7 +130,8 @@ def test_worker_gets_each_registrys_patches_once(frameworks, code):
     )
     frameworks.write(
         "beta/__init__.py",
-        "import registry as r\nr.Registry().apply(manifest='beta:plain.yaml', options={'tag': 'b'})",
+        "import registry as r\n"
+        "r.Registry().apply(manifest='beta:plain.yaml', options={'tag': 'b'})",
     )
     import alpha
     import beta  # noqa: F401

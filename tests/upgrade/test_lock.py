@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from registry._errors import LockError
-from registry._manifest import lockfile
+from registry._manifest import load
 
 SAMPLE = Path(__file__).parent / "format_1"
 
@@ -25,7 +25,8 @@ def test_is_sorted_repeatable_and_complete(project):
     first = project.lock_file.read_bytes()
     assert "up.gone" in project.run("lock").out
     assert project.lock_file.read_bytes() == first
-    signatures = lockfile.locked_signatures(str(project.root / "patches.yaml"))
+    targets = (t for p in load(project.root / "patches.yaml").patches.values() for t in p.targets)
+    signatures = {target.path: target.signature for target in targets if target.signature}
     assert signatures == {"up.a": "()", "up.z": "(x, y=...)"}
 
 
@@ -73,7 +74,7 @@ def test_damaged_or_newer_lock_is_an_error_and_stays(project, content, message):
         assert message in " ".join(result.err.split())
     assert project.lock_file.read_bytes() == content
     with pytest.raises(LockError):
-        lockfile.locked_signatures(str(project.root / "patches.yaml"))
+        load(project.root / "patches.yaml")
 
 
 def test_failed_write_leaves_the_old_lock(project, monkeypatch):

@@ -24,7 +24,6 @@ from registry._modules import ABSENT, inherited
 from registry._plan.plan import Plan
 from registry._runtime.ledger import ledger
 from registry._runtime.registry import default
-from registry._tools.audit.leftovers import leftovers
 
 # Each target has two numbers in a process's file: one of these, and its calls.
 UNBOUND, BOUND, COUNTED = range(3)
@@ -106,7 +105,7 @@ class _Recorder:
 
     def _position(self, binding: Binding) -> int:
         target, siblings = binding.target, binding.activation.bindings[: binding.index]
-        layer = sum(b.target.path == target.path and b is not binding for b in siblings)
+        layer = 0 if binding.whole else sum(b.target.path == target.path for b in siblings)
         row = Row(binding.activation.patch.id, target.path, layer, target.where, "pending", "")
         self._add([row])
         return self.positions[row[:3]]
@@ -177,8 +176,6 @@ class _Recorder:
     def finish(self, with_references: bool = True) -> None:
         if not os.path.isdir(self.folder):
             return
-        with ledger.binder.lock:
-            kept = leftovers(list(ledger.binder.records.bindings())) if with_references else []
-        ends = {"status": default.status(process=True).to_dict()["patches"], "references": kept}
+        patches = default.status(deep=with_references, process=True).to_dict()["patches"]
         with open(f"{self.file}.json", "w", encoding="utf-8") as stream:
-            json.dump(ends, stream)
+            json.dump(patches, stream)

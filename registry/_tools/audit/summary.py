@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from registry._model import meanings
+from registry._patterns import covers, is_pattern
 from registry._tools.audit.recorder import COUNTED, UNBOUND, Row
 
 FINDINGS = ("never bound", "never called", "displaced")
@@ -24,7 +25,7 @@ def tallies(folder: Path) -> Iterator[tuple[Row, int, int]]:
 def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> dict[str, Any]:
     """`planned` are listed even if no process met them. `disabled` are the user's ids."""
     ends = [json.loads(text) for f in folder.glob("*.counts.json") if (text := f.read_bytes())]
-    reports = [patch for end in ends for patch in end["status"]]
+    reports = [patch for end in ends for patch in end]
     displaced = {
         (patch["id"], target["target"])
         for patch in reports
@@ -32,12 +33,17 @@ def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> 
         if target["state"] == "displaced"
     }
     details = {patch["id"]: patch["detail"] for patch in reports if patch["state"] != "applied"}
-    totals = {row[:3]: (row, UNBOUND, 0) for row in planned}
+    totals: dict[Any, tuple[Row, int, int]] = {row[:3]: (row, UNBOUND, 0) for row in planned}
     for row, binding, calls in tallies(folder):
         _, most, earlier = totals.get(row[:3], (row, UNBOUND, 0))
         totals[row[:3]] = row, max(most, binding), earlier + calls
     targets = []
     for row, binding, calls in totals.values():
+        if is_pattern(row.target) and any(
+            patch == row.patch and path != row.target and covers(row.target, path)
+            for patch, path, _ in totals
+        ):
+            continue  # its matches stand for it
         if (row.patch, row.target) in displaced:
             state = "displaced"
         elif binding == COUNTED:
@@ -47,7 +53,8 @@ def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> 
         detail = details.get(row.patch, row.detail) if state == "never bound" else ""
         entry = {"patch": row.patch, "target": row.target, "state": state, "calls": calls}
         targets.append({**entry, "detail": detail, "declared_at": row.where})
-    kept = sorted({tuple(reference) for end in ends for reference in end["references"]})
+    held = ((p["id"], target) for p in reports for target in p["targets"])
+    kept = sorted({(id_, t["target"], words) for id_, t in held for words in t.get("holders", ())})
     processes = list(folder.glob("*.counts"))
     # A forked worker is normally ended by its parent, and has nothing to add to the parent's list.
     unforked = [file for file in processes if not file.name.endswith(".fork.counts")]

@@ -1,0 +1,55 @@
+"""What still has a slot's original: one search for `aliases: deep`, the status and the audit."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from registry._binding.heap import Heap, Holder, Tracer, is_frozen
+from registry._binding.journal import is_plain
+from registry._binding.kinds import unwrap
+from registry._binding.records import Layers, Slot, top
+from registry._binding.references import InMethod
+
+
+class Search:
+    """For some slots, each with the layers that it had before this change, if it is in one."""
+
+    def __init__(self, slots: Mapping[Slot, Layers]) -> None:
+        self._earlier = slots
+        # During a change, also who has the old value and who has the new one for its own sake.
+        wanted = [slot.base for slot in slots if slot.layers]
+        wanted += (top(layers) for layers in slots.values() if layers)
+        wanted += (slot.value for slot in slots if slot.is_deep())
+        self._heap = Heap([*{id(f): f for f in map(unwrap, wanted) if not is_plain(f)}.values()])
+        self._is_blind = is_frozen()
+
+    def holders(self, slot: Slot, value: Any) -> list[Holder]:
+        stacks = slot.layers, self._earlier[slot]
+        results = [layer.result for layers in stacks for layer in layers.values()]
+        own = {id(form) for result in results for form in (result, unwrap(result))}
+        homes = slot.displacers.union(*map(slot.homes, stacks))
+        found = Tracer(self._heap, own, homes).holders(unwrap(value))
+        if slot.inherits and value is slot.base:  # the base class's own, but for these
+            return [h for h in found if _is_bound_to(h, slot.place.owner)]
+        return found
+
+    def words(self, slot: Slot, holders: Iterable[Holder]) -> list[str]:
+        """These holders for a user, and what else keeps the original."""
+        found = sorted({holder.words for holder in holders} - {""})
+        found += (f"subclass {name}" for name in slot.stranded_subclasses())
+        if count := sum(type(o) is slot.base for o in self._heap.parents(slot.base)):
+            found.append(f"{count} live instance{'s' * (count > 1)}")
+        if self._is_blind:
+            found.append("possibly objects that gc.freeze() hides from this search")
+        return found
+
+
+def remaining(slots: Iterable[Slot]) -> dict[Slot, list[str]]:
+    """For each slot that has replaced an object, what still holds that."""
+    patched: dict[Slot, Layers] = {slot: {} for slot in slots if slot.has_new_object()}
+    search = Search(patched)
+    return {slot: search.words(slot, search.holders(slot, slot.base)) for slot in patched}
+
+
+def _is_bound_to(holder: Holder, cls: type) -> bool:
+    receiver: Any = holder.place.method.__self__ if isinstance(holder.place, InMethod) else None
+    return cls in (receiver if issubclass(type(receiver), type) else type(receiver)).__mro__
