@@ -1,0 +1,62 @@
+"""What the commands that start another command share."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from registry._tools.cli.common import (
+    parse_options,
+)
+
+if TYPE_CHECKING:
+    from registry._plan.plan import Plan
+    from registry._plan.request import Request
+
+DISABLE = "PATCH_REGISTRY_DISABLE"
+CommandArgument = Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)]
+
+
+@contextmanager
+def recording_in(mode: str) -> Iterator[tuple[Path, dict[str, str]]]:
+    """A folder, and the variable that makes the processes of a command record in it."""
+    from tempfile import TemporaryDirectory
+
+    from registry._tools.audit.recorder import MODE_FILE
+    from registry._workers.state import AUDIT
+
+    with TemporaryDirectory(prefix="patch-registry-", ignore_cleanup_errors=True) as folder:
+        Path(folder, MODE_FILE).write_text(mode)
+        yield Path(folder), {AUDIT: folder}
+
+
+def plan_for(
+    manifest: str | None,
+    profiles: list[str] | None,
+    options: list[str] | None,
+    enable: list[str] | None,
+    disable: list[str] | None,
+) -> "Plan":
+    """The plan on this host, with the request that each process is to decide for itself."""
+    from registry._plan.plan import make_plan
+    from registry._plan.request import as_names, listed_in, read_request
+
+    # The variable reaches what packages apply, whose long ids and paths are not known here.
+    if disable:
+        os.environ[DISABLE] = ",".join(as_names([*listed_in(DISABLE), *disable]))
+    own = [name for name in as_names(disable) if "/" not in name and "." not in name]
+    request = read_request(profiles, manifest, parse_options(options), enable, own)
+    # For the errors that are the same on every host. CMD may start on one that meets no condition.
+    lenient = request._replace(patches=tuple(p._replace(required=False) for p in request.patches))
+    return make_plan(lenient)._replace(request=request._replace(launched=True))
+
+
+def variables_for(request: "Request") -> dict[str, str]:
+    """A `run` inside another adds to the outer one's profiles."""
+    from registry._workers.environment import for_requests
+    from registry._workers.state import from_variables
+
+    return for_requests([*from_variables(os.environ), request])
