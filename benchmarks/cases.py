@@ -1,10 +1,13 @@
 """The measurements of speed.py, one for each process. Each prints its figures as JSON."""
 
+import ast
 import functools
 import gc
+import inspect
 import json
 import pkgutil
 import sys
+import textwrap
 import time
 import timeit
 import tracemalloc
@@ -87,9 +90,23 @@ def batch():
 
 
 def lazy_import():
-    """Our share of one import, timed from inside: two whole imports differ by more than that."""
     paths = targets()
-    spent = seconds(lambda: register_and_apply(paths))
+    return share_of_import("megatron.core", seconds(lambda: register_and_apply(paths)))
+
+
+def family_import():
+    """The three patterns of `npu-transformers` wait, and then bind in one family."""
+    import registry
+
+    family = "transformers.models.qwen3.modeling_qwen3"
+    registry.apply("npu-transformers", manifest="builtin")
+    shares = share_of_import(family, 0)
+    assert registry.status().summary() == "3 applied"
+    return shares
+
+
+def share_of_import(module, spent):
+    """Our share of one import, timed from inside: two whole imports differ by more than that."""
     from registry._binding import hook
     from registry._runtime.ledger import ledger
 
@@ -110,8 +127,50 @@ def lazy_import():
     binder.hook.find_spec = timed(binder.hook.find_spec)
     binder.hook._finish = timed(binder.hook._finish)
     hook.find_spec = timed(hook.find_spec, -1)  # the real finders, which any import runs
-    whole = seconds(lambda: __import__("megatron.core"))
+    whole = seconds(lambda: __import__(module))
     return {"ours": spent + inside, "alone": whole - inside}
+
+
+def edits_and_deep():
+    """Each edit puts the expression that a function returns in its own place."""
+    imported = seconds(lambda: __import__("megatron.core"))
+    paths = targets()
+    edits = {}
+    for path in paths:
+        function = inspect.unwrap(pkgutil.resolve_name(path))
+        owner = pkgutil.resolve_name(path.rpartition(".")[0])
+        tree = ast.parse("if 1:\n" + textwrap.indent(inspect.getsource(function), " "))
+        is_own = path.rpartition(".")[2] in vars(owner) and function.__name__ in path
+        if is_own and any(isinstance(n, ast.Return) and n.value for n in ast.walk(tree)):
+            edits.setdefault(function, path)
+    import registry
+
+    def apply(form, paths):
+        patch = {"targets": dict.fromkeys(paths, form)}
+        Path("bench.yaml").write_text(json.dumps({"version": 1, "patches": {"bench": patch}}))
+        registry.plan(manifest="bench.yaml")  # loads pydantic, which the cold apply is charged with
+        taken = seconds(lambda: registry.apply(manifest="bench.yaml"))
+        assert registry.status().summary() == "1 applied"
+        registry.revert()
+        return taken
+
+    chosen = list(edits.values())[:100]
+    edit = {"find": "return $X", "with": "return $X", "count": "all"}
+    wrap = {"wrap": "__main__.passing", "aliases": "all"}
+    apply(wrap, paths)
+    return {
+        "import": imported,
+        "edits": apply({"edit": edit}, chosen) * 100 / len(chosen),
+        "deep": apply(wrap | {"aliases": "deep"}, paths) - apply(wrap, paths),
+    }
+
+
+def edited(x=1):
+    return x + 1
+
+
+def written(x=1):
+    return x * 2
 
 
 def call():
@@ -125,9 +184,12 @@ def call():
     module = sys.modules[__name__]
     module.subject = lambda: None
     registry.register_patch("__main__.subject", replacement)
-    registry.apply()
+    patch = {"targets": {"__main__.edited": {"edit": {"find": "x + 1", "with": "x * 2"}}}}
+    Path("bench.yaml").write_text(json.dumps({"version": 1, "patches": {"bench": patch}}))
+    registry.apply(manifest="bench.yaml")
     proxy = wrapt.FunctionWrapper(replacement, lambda wrapped, _, args, kw: wrapped(*args, **kw))
     subjects = {"direct": replacement, "patched": module.subject, "wrapt": proxy}
+    subjects |= {"edited": edited, "written": written}
     rounds = [{k: timeit.timeit(f, number=100_000) for k, f in subjects.items()} for _ in range(50)]
     return {name: min(times[name] for times in rounds) for name in subjects}
 

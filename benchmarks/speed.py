@@ -74,11 +74,16 @@ def measure(bench):
     count = bench.python(CASES, "functions")["count"]
     batch = bench.best(CASES, "batch", repeats=2)
     print(f"{count} functions, {batch['modules']} modules, Python {sys.version.split()[0]}")
-    row("Register and apply / a getattr scan", batch["apply"], batch["scan"], 1 / 20, "faster")
-    row("  the first time, which loads the engine", batch["first"], batch["scan"], None, "faster")
+    row("Register and apply / a getattr scan", batch["apply"], batch["scan"], 1 / 30, "faster")
+    row("  the first time, which loads the engine", batch["first"], batch["scan"], 1 / 20, "faster")
     row("Revert / apply", batch["revert"], batch["apply"], 1, times)
     lazy = bench.best(CASES, "lazy_import", repeats=3)
     row("Lazy apply / import megatron.core", lazy["ours"], lazy["alone"], 0.03, "+{:.1%}")
+    more = bench.best(CASES, "edits_and_deep", repeats=3)
+    row("100 edits / import megatron.core", more["edits"], more["import"], 0.05)
+    row("The deep pass for all / import megatron.core", more["deep"], more["import"], 0.05)
+    family = bench.best(CASES, "family_import", repeats=3)
+    row("Three patterns / import of one family", family["ours"], family["alone"], 0.03, "+{:.1%}")
 
     torch = bench.statement("import torch")
     row("import registry / import torch", bench.statement("import registry"), torch, 0.02, "{:.2%}")
@@ -90,6 +95,7 @@ def measure(bench):
 
     calls = bench.best(CASES, "call", repeats=2)
     row("100,000 patched calls / direct calls", calls["patched"], calls["direct"], 1.02, times)
+    row("  edited / written that way", calls["edited"], calls["written"], 1.02, times)
     row("  through a wrapt wrapper", calls["wrapt"], calls["direct"], None, times)
     for what, unit, repeats in (("time", "ms", REPEATS), ("memory", "MiB", 1)):
         large, small = (

@@ -82,7 +82,7 @@ class Tracer:
         best = min(filter(None, ways), key=lambda w: (w.enclosed, not w.words), default=None)
         if best is None:
             return None
-        name = best.words or (f"a {type(container).__name__}" if place else "")
+        name = best.words or (f"<{type(container).__name__}>" if place else "")
         words = name and name.join(form.rsplit("{}", 1))
         return Holder(words, None if best.enclosed else place, best.enclosed)
 
@@ -147,7 +147,10 @@ class Tracer:
         )
         # A bound method that an object keeps is that object's, whoever holds the object.
         way = holder if type(value) is MethodType else self._within(owner, "{}")
-        return way and (holder._replace(place=None, enclosed=True) if way.enclosed else holder)
+        if way and way.enclosed:
+            is_own = self._is_own(type(owner))
+            return None if is_own else holder._replace(place=None, enclosed=True)
+        return way and holder
 
     def _item(self, items: Any, index: int) -> Holder | None:
         for owner in self._heap.parents(items):
@@ -176,13 +179,11 @@ class Tracer:
             )
 
     def _is_own(self, value: Any) -> bool:
+        if id(value) in self._own or _is_the_engines(value):
+            return True
         if type(value) is FunctionType:
-            module = str(value.__globals__.get("__name__"))
-        else:
-            module = str((value if issubclass(type(value), type) else type(value)).__module__)
-        is_definition = type(value) is FunctionType or issubclass(type(value), type)
-        is_home = is_definition and module in self._homes
-        return id(value) in self._own or is_home or package_of(module) == "registry"
+            return value.__globals__.get("__name__") in self._homes
+        return issubclass(type(value), type) and value.__module__ in self._homes
 
     def _known_as(self, value: Any) -> str:
         if type(value) is not FunctionType:
@@ -214,8 +215,15 @@ def _is_nameless(value: Any, searched: list[Any]) -> bool:
     kind = type(value)
     if kind in (FunctionType, FrameType) or issubclass(kind, type) or is_module(value):
         return False
-    is_ours = package_of(str(kind.__module__)) == "registry"
-    return not (is_ours or module_of(value) or id(kind) in map(id, searched))
+    return not (_is_the_engines(value) or module_of(value) or id(kind) in map(id, searched))
+
+
+def _is_the_engines(value: Any) -> bool:
+    if type(value) is partial and type(value.func) is MethodType:
+        value = value.func.__self__
+    is_function = type(value) is FunctionType
+    module = value.__globals__.get("__name__") if is_function else type(value).__module__
+    return package_of(str(module)) == "registry"
 
 
 def _dict_of(owner: Any) -> Any:
