@@ -1,13 +1,12 @@
 """The measurements of speed.py, one for each process. Each prints its figures as JSON."""
 
-import ast
 import functools
 import gc
 import inspect
 import json
 import pkgutil
+import re
 import sys
-import textwrap
 import time
 import timeit
 import tracemalloc
@@ -139,10 +138,11 @@ def edits_and_deep():
     for path in paths:
         function = inspect.unwrap(pkgutil.resolve_name(path))
         owner = pkgutil.resolve_name(path.rpartition(".")[0])
-        tree = ast.parse("if 1:\n" + textwrap.indent(inspect.getsource(function), " "))
-        is_own = path.rpartition(".")[2] in vars(owner) and function.__name__ in path
-        if is_own and any(isinstance(n, ast.Return) and n.value for n in ast.walk(tree)):
-            edits.setdefault(function, path)
+        is_own = path.rpartition(".")[2] in vars(owner) and function.__code__.co_name in path
+        if is_own and Path(function.__code__.co_filename).exists():
+            text = "".join(inspect.getblock(lines_from(function.__code__)))
+            if re.search(r"^ +return \S", text, re.MULTILINE):
+                edits.setdefault(function, path)
     import registry
 
     def apply(form, paths):
@@ -163,6 +163,11 @@ def edits_and_deep():
         "edits": apply({"edit": edit}, chosen) * 100 / len(chosen),
         "deep": apply(wrap | {"aliases": "deep"}, paths) - apply(wrap, paths),
     }
+
+
+def lines_from(code):
+    """Past `linecache`, so that the edits have to read their files."""
+    return Path(code.co_filename).read_text().splitlines(keepends=True)[code.co_firstlineno - 1 :]
 
 
 def edited(x=1):

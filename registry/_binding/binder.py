@@ -73,8 +73,8 @@ class Binder:
                 self._attempt(change, edit)
             if not change.needs:
                 break
-            for need in change.needs:
-                need()
+            while change.needs:  # dropped as they are met, as they hold the originals
+                change.needs.pop(0)()
         else:
             culprit, text = composer.current, "it is a new object each time that it is read."
             raise culprit.error(TargetError, text) if culprit else TargetError(text)

@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, partial
 from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -26,14 +26,17 @@ class Holder(NamedTuple):
 class Heap:
     """The referrers of some objects and of their containers, at one pass for each step."""
 
-    def __init__(self, objects: list[Any]) -> None:
+    def __init__(self, objects: list[Any], is_known: Callable[[Any], bool]) -> None:
+        """Referrers that are known to be ours are left out, which often saves the later passes."""
         self._objects: dict[int, Any] = {}
         self._parents: dict[int, list[int]] = {}
         level = objects
         for _ in range(DEPTH):
             ids, known = set(map(id, level)), len(self._objects)
             for parent in _referrers(level):
-                if id(parent) not in (id(level), id(objects), id(self._objects)):
+                if id(parent) not in (id(level), id(objects), id(self._objects)) and not is_known(
+                    parent
+                ):
                     self._objects[id(parent)] = parent
                     for child in ids.intersection(map(id, gc.get_referents(parent))):
                         self._parents.setdefault(child, []).append(id(parent))
@@ -198,7 +201,7 @@ def is_frozen() -> bool:
 
 
 def _referrers(objects: list[Any]) -> list[Any]:
-    if len(objects) <= 64:
+    if len(objects) <= 256:
         return gc.get_referrers(*objects)
     # That compares each reference with each object. For many objects, a set is quicker.
     ids, heap = set(map(id, objects)), gc.get_objects()

@@ -1,6 +1,7 @@
 """What still has a slot's original: one search for `aliases: deep`, the status and the audit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from types import FunctionType
 from typing import Any
 
 from registry._binding.heap import Heap, Holder, Tracer, is_frozen
@@ -18,8 +19,16 @@ class Search:
         # During a change, also who has the old value and who has the new one for its own sake.
         wanted = [slot.base for slot in slots if slot.layers]
         wanted += (top(layers) for layers in slots.values() if layers)
-        wanted += (slot.value for slot in slots if slot.is_deep())
-        self._heap = Heap([*{id(f): f for f in map(unwrap, wanted) if not is_plain(f)}.values()])
+        wanted += (
+            s.value for s in slots if s.is_deep() and [*s.layers][-1].target.action != "wrap"
+        )
+        objects = {id(value): value for value in map(unwrap, wanted) if not is_plain(value)}
+        known = {id(part) for slot in slots for part in _own_parts(slot)}
+        fields = next((vars(slot).keys() for slot in slots), None)
+        self._heap = Heap(
+            [*objects.values()],
+            lambda o: id(o) in known or (type(o) is dict and o.keys() == fields),
+        )
         self._is_blind = is_frozen()
 
     def holders(self, slot: Slot, value: Any) -> list[Holder]:
@@ -48,6 +57,15 @@ def remaining(slots: Iterable[Slot]) -> dict[Slot, list[str]]:
     patched: dict[Slot, Layers] = {slot: {} for slot in slots if slot.has_new_object()}
     search = Search(patched)
     return {slot: search.words(slot, search.holders(slot, slot.base)) for slot in patched}
+
+
+def _own_parts(slot: Slot) -> Iterator[object]:
+    """Where a slot's functions usually keep the original."""
+    if slot.base is not unwrap(slot.base):
+        yield slot.base
+    for function in (unwrap(layer.result) for layer in slot.layers.values()):
+        if type(function) is FunctionType:
+            yield from (vars(function), *(function.__closure__ or ()))
 
 
 def _is_bound_to(holder: Holder, cls: type) -> bool:

@@ -94,7 +94,7 @@ def test_deep_follows_a_second_layer_and_reverts_in_any_order(project, up):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("count", [1, 100])
+@pytest.mark.parametrize("count", [1, 300])
 def test_deep_rebinds_the_methods_that_objects_hold(project, up, count):
     hooks = [up.Hooked(up.Base()) for _ in range(count)]
     saved = hooks[0].saved
