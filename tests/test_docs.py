@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- fragment -->\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 WITH_EXAMPLES = [page for page in PAGES if re.search("```(python|console)", page.read_text())]
 
@@ -24,7 +24,7 @@ WITH_EXAMPLES = [page for page in PAGES if re.search("```(python|console)", page
 def test_examples_run(project, page):
     env = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
     for fragment, language, code in BLOCK.findall(page.read_text()):
-        if file := re.match(r"# (\w+\.(py|yaml))\n", code):
+        if file := re.match(r"# ([\w/]+\.(py|yaml))\n", code):
             project.write(file[1], code)
         elif language == "python" and fragment:
             compile(code, page.name, "exec")
