@@ -14,7 +14,7 @@ from typing import Any
 from registry._binding import pytorch
 from registry._binding.aliases import subclasses
 from registry._binding.hazards import hazards
-from registry._binding.journal import Attribute, Journal, Place
+from registry._binding.journal import Journal, Place
 from registry._binding.layers import Composer, Recipe
 from registry._binding.locate import (
     Found,
@@ -26,7 +26,8 @@ from registry._binding.locate import (
     explain_absence,
 )
 from registry._binding.records import Activation, Binding, Layers, Part, Records, Slot, top
-from registry._binding.sources import Blocker, homes
+from registry._binding.slots import Slots
+from registry._binding.sources import Blocker
 from registry._binding.writer import Writer
 from registry._errors import TargetError
 from registry._modules import (
@@ -34,16 +35,12 @@ from registry._modules import (
     inherited,
     is_loading,
     is_module,
-    module_of,
-    namespace,
-    package_of,
     prefixes,
 )
 from registry._plan.options import Options
 
 # No path leads through one of these.
 _LEAVES = (FunctionType, CodeType, staticmethod, classmethod, property, str, int)
-MAX_GENERATIONS = 4  # of a module that is imported again and again
 
 
 class Change:
@@ -72,8 +69,7 @@ class Change:
         self._todo: dict[Binding, None] = {}  # to locate
         self._seen: list[Binding] = []
         self._added: set[Activation] = set()
-        self._moving: set[Binding] = set()  # those that leave their old object, if they move
-        self._dirty: dict[Slot, None] = {}  # to compose
+        self._slots = Slots(records, self.journal, self.writer)
         self._unbuilt: set[Slot] = set()  # those whose composing has to wait for the needs
         self._unwritten: dict[Slot, Layers] = {}
         self._stale: set[int] = set()  # ids of replaced objects that a path may lead through
@@ -96,7 +92,7 @@ class Change:
         self.journal.set(activation, live=False)
         self.journal.put(self._records.activations, activation, ABSENT)
         for binding in activation.bindings:
-            self._detach(binding)
+            self._slots.detach(binding)
             self._todo.pop(binding, None)
             for listed in self._records.lists_of(binding):
                 self.journal.put(listed, binding, ABSENT)
@@ -111,14 +107,14 @@ class Change:
                     if len(slot.spellings) > 1 or (
                         reconfigured and binding.target.action == "wrap"
                     ):
-                        self._dirty[slot] = None
+                        self._slots.dirty[slot] = None
 
     def revisit(self, bindings: Iterable[Binding]) -> None:
         """Look for these targets again, and bind on top of whatever is there now."""
         self._todo.update((binding, None) for binding in bindings if binding.activation.live)
 
     def settle(self) -> None:
-        while self._todo or self._dirty:
+        while self._todo or self._slots.dirty:
             for step in (self._settle_modules, self._settle_attributes, self._flush):
                 step()
                 if self.needs:
@@ -129,7 +125,7 @@ class Change:
     def _settle_modules(self) -> None:
         """Whole modules come first and outermost first, as every other path leads through them."""
         while not self.needs:
-            for slot in [slot for slot in self._dirty if slot.place.owner is sys.modules]:
+            for slot in [slot for slot in self._slots.dirty if slot.place.owner is sys.modules]:
                 self._compose(slot)
                 if not self.needs:
                     self._flush()
@@ -161,7 +157,7 @@ class Change:
                     self._take(binding, location)
                 else:  # for after the writes
                     self._todo[binding] = None
-            for slot in sorted(self._dirty, key=lambda slot: len(slot.place.classes)):
+            for slot in sorted(self._slots.dirty, key=lambda slot: len(slot.place.classes)):
                 self._compose(slot)
 
     def _expand(self, pattern: Binding) -> None:
@@ -186,10 +182,8 @@ class Change:
             self.journal.set(part, place=place, module=module, skipped=skipped)
             adopted.append(part)
             if skipped:
-                self._detach(part)
-        for part in {*instead_of}.difference(adopted):
-            self._detach(part)
-            self.journal.set(part, place=None)
+                self._slots.detach(part)
+        self._slots.dismiss({*instead_of}.difference(adopted))
         known = {*activation.bindings}
         if new := [part for part in adopted if part not in known]:
             self.add(activation, new)
@@ -207,7 +201,7 @@ class Change:
             return False
         self.journal.set(binding, skipped=self._locator.differences[key])
         if found and binding.skipped:
-            self._detach(binding)
+            self._slots.detach(binding)
             self.journal.set(binding, module=found.module)
         return not binding.skipped
 
@@ -227,7 +221,7 @@ class Change:
         if isinstance(location, Found) and self._may_bind(binding, location):
             if not (binding.slots or binding.whole or binding.is_module or binding.target.pinned):
                 self.writer.warnings += map(binding.say, hazards(binding, location))
-            self._attach(binding, location)
+            self._slots.attach(binding, location)
             if location.module and is_loading(location.module):
                 self.awaited.add(location.module)  # it may yet redefine the target
         elif isinstance(location, Question):
@@ -235,8 +229,8 @@ class Change:
                 ask = partial(self._composer.attempt, binding, self._locator.ask, location)
                 self.needs.append(ask)
         elif isinstance(location, Waiting):
-            if binding in self._moving:
-                self._detach(binding)
+            if binding in self._slots.moving:
+                self._slots.detach(binding)
             self.journal.set(binding, module=location.module)
             self.awaited.add(location.module)
         elif not self.needs and binding.target.action != "stub":
@@ -269,70 +263,9 @@ class Change:
             self._records.blocked[binding] = None
             self.awaited.add(binding.blocker.module)
 
-    def _attach(self, binding: Binding, found: Found) -> None:
-        """Join the slot of this place. After a reload, a binding stays in its earlier ones too."""
-        place, provenance = found.place, self.writer.provenance
-        slot = (
-            self._slot_at(place, found.value)
-            or provenance.slot_for(binding, place, found.value)
-            or Slot(place, found.value, found.module)
-        )
-        if binding in self._moving and slot not in binding.slots:
-            self._detach(binding)
-        self.journal.set(slot, spellings={**slot.spellings, binding: place})
-        self.journal.put(self._records.by_place, place.key, slot)
-        older = [other for other in binding.slots if other is not slot]
-        if len(older) >= MAX_GENERATIONS:
-            recent = older[1 - MAX_GENERATIONS :]
-            older = [s for s in older if s in recent or not self._forget(binding, s)]
-        self.journal.set(binding, slots=(*older, slot), route=found.route, module=found.module)
-        provenance.note(slot)
-        self._dirty[slot] = None
-
-    def _forget(self, binding: Binding, slot: Slot) -> bool:
-        """Let go of an old generation, so that it can be freed. Not if a module still shows it."""
-        if any(_is_current(claim.place) for claim in slot.claims.values()):
-            return False
-        self.journal.set(slot, spellings={b: p for b, p in slot.spellings.items() if b != binding})
-        for key in () if slot.spellings else (slot.place.key, *slot.claims):
-            if self._records.by_place.get(key) is slot:
-                self.journal.put(self._records.by_place, key, ABSENT)
-        return True
-
-    def _slot_at(self, place: Place, value: Any) -> Slot | None:
-        """The slot that has this place. If someone overwrote it, theirs is now the original."""
-        slot = self._records.by_place.get(place.key)
-        claim = slot and slot.claims.get(place.key)
-        if slot and not slot.claims and not slot.inherits and place.key == slot.place.key:
-            self.journal.set(slot, base=value)  # nothing is bound yet, and it may have changed
-        if not slot or not claim or self.writer.holder_of(claim):
-            return slot
-        self.journal.set(slot, claims={k: c for k, c in slot.claims.items() if c is not claim})
-        if all(spelled.key != place.key for spelled in slot.spellings.values()):
-            self.journal.put(self._records.by_place, place.key, ABSENT)
-            return None
-        # Another library overwrote our binding, and its function may call the value that it
-        # replaced. Rebinding that library's saved reference would make the function call itself.
-        theirs = {m for m in homes(value, slot.base) if package_of(m) != package_of(slot.module)}
-        inherits = slot.inherits and place.read() is ABSENT
-        self.journal.set(slot, base=value, inherits=inherits, displacers=slot.displacers | theirs)
-        return slot
-
-    def _detach(self, binding: Binding) -> None:
-        for slot in binding.slots:
-            others = dict(slot.spellings)
-            key = others.pop(binding).key
-            self.journal.set(slot, spellings=others)
-            if key not in slot.claims and all(place.key != key for place in others.values()):
-                self.journal.put(self._records.by_place, key, ABSENT)
-            self._dirty[slot] = None
-        self.journal.set(binding, slots=())
-        if binding.parts:
-            self._adopt(binding, [], binding.current_parts())
-
     def _compose(self, slot: Slot) -> None:
         """Stack a slot's layers. One that can have aliases is written with the next batch."""
-        del self._dirty[slot]
+        del self._slots.dirty[slot]
         place, recipes = slot.place, []
         for binding in sorted(slot.spellings, key=Binding.order):
             self._note_blocker(binding)
@@ -359,7 +292,7 @@ class Change:
             heirs = (
                 self._members(subclasses(place.owner), place) if changes and place.classes else ()
             )
-            self._dirty.update((heir, None) for heir in heirs if heir.inherits)
+            self._slots.dirty.update((heir, None) for heir in heirs if heir.inherits)
 
     def _adopt_edits(self, slot: Slot, layers: Layers) -> None:
         from registry._binding import editing  # imported by now: see `Binder.prepare`
@@ -393,15 +326,10 @@ class Change:
             if not binding.whole and (
                 in_object or modules.intersection(way) - {binding.target.path}
             ):
-                self._moving.add(binding)
+                self._slots.moving.add(binding)
                 self._todo[binding] = None
         while self.writer.redirected:
-            self._dirty.update(dict.fromkeys(self.writer.redirected.pop().slots))
-
-
-def _is_current(place: Place) -> bool:
-    """Whether this is a global of a module that is in sys.modules."""
-    return bool(module_of(namespace(place.owner) if isinstance(place, Attribute) else place.owner))
+            self._slots.dirty.update(dict.fromkeys(self.writer.redirected.pop().slots))
 
 
 def _without_inherited(recipes: list[Recipe], base: Any, members: list[Slot]) -> list[Recipe]:

@@ -1,197 +1,37 @@
 """The manifest's format, version 1. The JSON Schema is generated from these models."""
 
-import keyword
-import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
-    WithJsonSchema,
     model_validator,
 )
 
-from registry._errors import suggest
-from registry._model import DEVICES, is_dotted, is_target_path
-from registry._patterns import is_pattern, problem_of
-from registry._versions import parse_specifier
-
-_ALIAS_MODES = ["auto", "all", "deep", "none"]
-_NUMBER = {"type": "number"}
-_TEXT = {"type": ["string", "number", "boolean"]}
-_SCALAR = {"type": ["string", "number", "boolean", "null"]}
-_COMPARISONS = {
-    **dict.fromkeys(("gt", "ge", "lt", "le"), _NUMBER),
-    "ne": _SCALAR,
-    "not_in": {"type": "array", "items": _SCALAR},
-}
-
-
-def _matching(pattern: str, expected: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text!r} is not {expected}.")
-        return text
-
-    return AfterValidator(check)
-
-
-def _module(text: str) -> str:
-    if not is_dotted(text):
-        raise ValueError(f"{text!r} is not the dotted name of a module.")
-    return text
-
-
-def _reference(text: str) -> str:
-    if "." not in text or not is_dotted(text):
-        advice = f"Did you mean {text.replace(':', '.')!r}?" if ":" in text else ""
-        raise ValueError(
-            f"{text!r} is not a dotted name such as my_fixes.norm.func. "
-            + (advice or "A constant is written {value: ...}.")
-        )
-    return text
-
-
-def _specifier(text: str) -> str:
-    try:
-        if text != "absent":
-            parse_specifier(text)
-    except ValueError:
-        raise ValueError(
-            f'{text!r} is not a version specifier. Write it in quotes, like ">=2.6,<3", "2.10" '
-            f'or "*", or write absent.{suggest(text, ["absent"])}'
-        ) from None
-    return text.strip()
-
-
-def _device(name: str) -> str:
-    if name not in DEVICES:
-        near = suggest({"gpu": "cuda", "ascend": "npu"}.get(name.lower(), name.lower()), DEVICES)
-        raise ValueError(f"{name!r} is not cpu, cuda or npu.{near}")
-    return name
-
-
-def _option_test(test: Any) -> Any:
-    if isinstance(test, list | tuple):
-        return list(test)
-    if not isinstance(test, dict):
-        return test
-    if not test:
-        raise ValueError("the test is empty.")
-    checked = {}
-    for sign, operand in test.items():
-        if sign not in _COMPARISONS:
-            near = suggest(sign, _COMPARISONS)
-            raise ValueError(f"unknown test {sign!r}: use {', '.join(_COMPARISONS)}.{near}")
-        if sign == "not_in" and not isinstance(operand, list | tuple):
-            raise ValueError("`not_in` takes a list.")
-        if _COMPARISONS[sign] is _NUMBER and not isinstance(operand, int | float):
-            if not re.fullmatch(r"-?\d+(\.\d+)?", str(operand)):
-                raise ValueError(f"`{sign}` takes a number, not {operand!r}.")
-            operand = float(operand)
-        checked[sign] = operand
-    return checked
-
-
-def _aliases(value: Any) -> Any:
-    if isinstance(value, list) and all(str(name).isidentifier() for name in value):
-        return tuple(value)
-    if value not in _ALIAS_MODES:
-        near = suggest(str(value), _ALIAS_MODES)
-        raise ValueError(f"{value!r} is not auto, all, deep, none or a list of plain names.{near}")
-    return value
-
-
-def _assignment(value: Any) -> Any:
-    text = value.get("default") if isinstance(value, dict) and len(value) == 1 else value
-    if not isinstance(text, str):
-        raise ValueError('should be text, or {default: "text"} to keep a value that the user set.')
-    if "\x00" in text:
-        raise ValueError(f"{text!r} is not text that the environment can hold.")
-    return value
-
-
-def _count(value: Any) -> Any:
-    if value != "all" and not re.fullmatch(r"[1-9]\d{0,5}", str(value)):
-        raise ValueError(f"{value!r} is not a number of matches, or all.")
-    return value if value == "all" else int(value)
-
-
-def _identifier(text: str) -> str:
-    if not text.isidentifier() or keyword.iskeyword(text):
-        raise ValueError(f"{text!r} is not a name that Python code can use.")
-    return text
-
-
-def _one_or_many(item: Any) -> Any:
-    def listed(value: Any) -> Any:
-        return [value] if isinstance(value, str | dict) else value
-
-    return Annotated[list[item], BeforeValidator(listed, json_schema_input_type=item | list[item])]
-
-
-Name = Annotated[str, _matching(r"[^\s,]+", "a name: names have no spaces or commas")]
-Variable = Annotated[str, _matching(r"[^\s=\x00]+", "the name of an environment variable")]
-Package = Annotated[str, _matching(r"\w([\w.-]*\w)?", "a package's name (its version goes after)")]
-Setting = Annotated[
-    str,
-    _matching(r"[^\x00]*", "text that the environment can hold"),
-    WithJsonSchema(_TEXT),
-]
-Assignment = Annotated[
-    Any,
-    AfterValidator(_assignment),
-    WithJsonSchema(
-        {
-            "anyOf": [
-                _TEXT,
-                {"type": "object", "properties": {"default": _TEXT}, "additionalProperties": False},
-            ]
-        }
-    ),
-]
-Module = Annotated[str, AfterValidator(_module)]
-Reference = Annotated[str, AfterValidator(_reference)]
-Specifier = Annotated[
-    str, AfterValidator(_specifier), WithJsonSchema({"type": ["string", "number"]})
-]
-Release = Annotated[
-    str,
-    _matching(r"\d+(\.\d+)*", "a release such as 1.16"),
-    WithJsonSchema({"type": ["string", "number"]}),
-]
-Device = Annotated[str, AfterValidator(_device), WithJsonSchema({"enum": list(DEVICES)})]
-Aliases = Annotated[
-    Any,
-    AfterValidator(_aliases),
-    WithJsonSchema(
-        {"anyOf": [{"enum": _ALIAS_MODES}, {"type": "array", "items": {"type": "string"}}]}
-    ),
-]
-OptionTest = Annotated[
-    Any,
-    AfterValidator(_option_test),
-    WithJsonSchema(
-        {
-            "anyOf": [
-                _SCALAR,
-                _COMPARISONS["not_in"],
-                {"type": "object", "properties": _COMPARISONS, "additionalProperties": False},
-            ]
-        }
-    ),
-]
-if TYPE_CHECKING:
-    Names = list[str]
-    Texts = list[str]
-    Devices = list[str]
-    Modules = list[str]
-else:
-    Names, Texts, Devices = _one_or_many(Name), _one_or_many(str), _one_or_many(Device)
-    Modules = _one_or_many(Module)
+from registry._manifest.values import (
+    Aliases,
+    Assignment,
+    Count,
+    Devices,
+    Identifier,
+    ManifestName,
+    Module,
+    Modules,
+    Name,
+    Names,
+    OptionTest,
+    Package,
+    Reference,
+    Release,
+    Setting,
+    Specifier,
+    TargetPath,
+    Texts,
+    Variable,
+    one_or_many,
+)
 
 
 class _Block(BaseModel):
@@ -217,11 +57,7 @@ class Edit(_Block):
 
     find: str = Field(description="An expression, or whole statements.")
     with_: str | None = Field(alias="with", description="May be empty for statements.")
-    count: Annotated[
-        Any,
-        AfterValidator(_count),
-        WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]}),
-    ] = Field(1, description="How many matches there must be.")
+    count: Count = Field(1, description="How many matches there must be.")
 
     @model_validator(mode="after")
     def _parses(self) -> "Edit":
@@ -250,7 +86,7 @@ def _tolerance(value: Any) -> Any:
 if TYPE_CHECKING:
     Edits = list[Edit]
 else:
-    Edits = _one_or_many(Edit)
+    Edits = one_or_many(Edit)
 ACTIONS = ("replace", "wrap", "value", "module", "edit")
 _GOES_WITH = {
     "using": ("edit",),
@@ -269,9 +105,7 @@ class Target(_Block):
     value: Any = Field(None, description="A constant to bind.")
     module: Module = Field("", description="A module to import in this one's place.")
     edit: Edits = Field([], min_length=1, description="Changes to the function's own code.")
-    using: dict[Annotated[str, AfterValidator(_identifier)], Reference] = Field(
-        {}, description="Further names for the edited code."
-    )
+    using: dict[Identifier, Reference] = Field({}, description="Further names for the edited code.")
     like: Reference = Field("", description="Bind only where the code is this definition's.")
     tested_references: Texts = Field(
         [], description="Bind only if `like` has one of these digests."
@@ -304,15 +138,6 @@ def _shorthand(value: Any) -> Any:
     return {"replace": value} if isinstance(value, str) else value
 
 
-def _target_path(path: str) -> str:
-    if is_pattern(path):
-        if problem := problem_of(path):
-            raise ValueError(problem)
-    elif not (is_target_path(path) or is_dotted(path)):
-        raise ValueError(f"{path!r} is not a path such as pkg.mod.func or pkg.mod.TABLE[key].")
-    return path
-
-
 class Patch(_Block):
     """Targets that are bound together. With none, it overrides an included patch."""
 
@@ -328,7 +153,7 @@ class Patch(_Block):
     when: When | None = None
     env: dict[Variable, Assignment] = Field({}, description="Set on apply, restored on revert.")
     targets: dict[
-        Annotated[str, AfterValidator(_target_path)],
+        TargetPath,
         Annotated[Target, BeforeValidator(_shorthand, json_schema_input_type=str | Target)],
     ] = Field({}, min_length=1)
 
@@ -353,7 +178,7 @@ class Manifest(_Block):
     """A patch-registry manifest."""
 
     version: Annotated[Literal[1], BeforeValidator(_version)]
-    name: Annotated[str, _matching(r"[^\s,/]+", "a name without spaces, commas or /")] = Field(
+    name: ManifestName = Field(
         "", description="The package that ships it. Its ids and profiles become name/id."
     )
     include: Texts = Field([], description="`builtin`, package:path, or paths from this file.")
