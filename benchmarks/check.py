@@ -20,9 +20,11 @@ import sys
 import tempfile
 import textwrap
 import time
+import timeit
 import zipfile
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.metadata import distribution
 from pathlib import Path
@@ -33,6 +35,11 @@ OLD = "0.12.1"
 COUNT = 238  # as many names as MindSpeed patches in megatron-core
 STAND_INS = ("transformer_engine", "transformer_engine_torch", "einops")
 COMMAND = [sys.executable, "-m", "registry"]
+FAMILIES = {  # the end of each pattern, and of its reference
+    "*RMSNorm.forward": "LlamaRMSNorm.forward",
+    "apply_rotary_pos_emb": "apply_rotary_pos_emb",
+    "*MLP.forward": "LlamaMLP.forward",
+}
 
 Seen = dict[str, Any]
 
@@ -103,6 +110,38 @@ def timing(targets: Sequence[str] | None = None, repeats: int = 3) -> dict[str, 
         write_project(folder, targets or pick_targets())
         run([*COMMAND, "lock"], folder)
         return time_commands(folder, repeats)
+
+
+def write_families(folder: Path) -> None:
+    (folder / "fixes.py").write_text("def anything(*args, **kwargs): ...\n")
+    targets = {
+        f"transformers.models.*.modeling_*.{end}": {
+            "replace": "fixes.anything",
+            "like": f"transformers.models.llama.modeling_llama.{reference}",
+        }
+        for end, reference in FAMILIES.items()
+    }
+    manifest = {"version": 1, "patches": {"fused": {"reason": "Benchmark.", "targets": targets}}}
+    (folder / "patches.yaml").write_text(json.dumps(manifest, indent=1))
+
+
+def family_timing(repeats: int = 3) -> tuple[float, float]:
+    """Seconds for `check` of three patterns over Transformers, and for `ast.parse` of its families.
+
+    The first is the whole command, with a lock. The second is parsing alone, of text that is in
+    memory and with the collector off. Each is the best of `repeats`.
+    """
+    models = Path(str(distribution("transformers").locate_file("transformers/models")))
+    texts = [file.read_bytes() for file in models.glob("*/modeling_*.py")]
+    checks, parses = [], []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_families(folder)
+        run([*COMMAND, "lock"], folder)
+        for _ in range(repeats):
+            checks.append(timeit.timeit(lambda: run([*COMMAND, "check"], folder), number=1))
+            parses.append(sum(timeit.timeit(partial(ast.parse, text), number=1) for text in texts))
+    return min(checks), min(parses)
 
 
 def observe(path: str) -> Seen:

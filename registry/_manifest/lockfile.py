@@ -14,7 +14,7 @@ VERSION = 1
 class LockedTarget(NamedTuple):
     """What one target looked like."""
 
-    kind: str  # as `Definition.kind`, or "absent", or "unknown"
+    kind: str  # as `Definition.kind`, or "absent", "unknown" or "pattern"
     package: str | None = None
     version: str | None = None
     defined: str | None = None  # the dotted name at the end of all re-exports
@@ -22,6 +22,7 @@ class LockedTarget(NamedTuple):
     fingerprint: str | None = None
     unannotated: str | None = None  # the fingerprint without annotations; older locks have none
     reference: str | None = None  # for a target with `like`: the digest of that definition
+    matches: tuple[str, ...] | None = None  # for a pattern or `like`: the paths that it patches
     unread: str | None = None  # optional packages that were not there to read
     manifest: str | None = None  # manifests in one folder share the lock, and prune only their own
 
@@ -35,6 +36,17 @@ class Lock(NamedTuple):
 
 def lock_path(manifest_file: str) -> str:
     return os.path.join(os.path.dirname(manifest_file), NAME)
+
+
+def long_key(path: str, like: str | None) -> str:
+    """The key of an entry where several targets share a path and differ in `like`."""
+    return f"{path} like {like}" if like else path
+
+
+def entry_of(
+    targets: Mapping[str, LockedTarget], path: str, like: str | None
+) -> LockedTarget | None:
+    return targets.get(long_key(path, like)) or targets.get(path)
 
 
 def read(path: str) -> Lock | None:
@@ -75,7 +87,11 @@ def _entry(name: str, fields: Any) -> LockedTarget:
         raise ValueError(f"the entry of {name!r} has no kind")
     known = {key: fields[key] for key in LockedTarget._fields if fields.get(key) is not None}
     for key, value in known.items():
-        if not isinstance(value, str):
+        if key == "matches":
+            if not isinstance(value, list) or not all(isinstance(path, str) for path in value):
+                raise ValueError(f"the matches of {name!r} are not a list of paths")
+            known[key] = tuple(value)
+        elif not isinstance(value, str):
             raise ValueError(f"the {key} of {name!r} is not a string")
     if known["kind"] not in ("absent", "unknown") and "fingerprint" not in known:
         raise ValueError(f"the entry of {name!r} has no fingerprint")

@@ -32,7 +32,7 @@ class Homes:
                 base for base in self._reader.hierarchy.order(absent.owner) if type(base) is Class
             ]
         names = {name for owner in owners for name in owner.flow.names()}
-        names.update(_submodules(absent.owner))
+        names.update(submodules(absent.owner))
         if isinstance(absent.owner, Module) and (lazy := self._reader.lazy(absent.owner)):
             names.update(lazy.names())
         near = get_close_matches(absent.name, sorted(names - {absent.name}), n=2, cutoff=0.75)
@@ -105,6 +105,6 @@ def _files(package: Module) -> Iterator[tuple[str, Path]]:
                 yield ".".join([package.name, *names]).removesuffix(".__init__"), file
 
 
-def _submodules(owner: Module | Class) -> list[str]:
+def submodules(owner: Module | Class) -> list[str]:
     folders = owner.location.folders if isinstance(owner, Module) else ()
     return [path.name.partition(".")[0] for folder in folders for path in Path(folder).glob("*")]

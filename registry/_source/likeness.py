@@ -6,11 +6,12 @@ the spelling needs a new lock format.
 """
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from registry._patterns import fits
 from registry._source.fingerprint import does_nothing, fingerprint, may_have_fields, unannotated
 from registry._source.namespaces import Code, Meaning, Namespace, decorators
 from registry._source.outline import Outline
@@ -58,6 +59,33 @@ class ModuleText:
     def definitions(self) -> Iterable[str]:
         """The qualified names that it defines, without those that it imports or inherits."""
         return dict.fromkeys(self._module.definitions()).keys()
+
+    def matching(self, parts: Sequence[str]) -> Iterator[str]:
+        """The definitions that fit the end of a pattern. One that has two names counts once."""
+        return self._matching(None, parts)
+
+    def _matching(self, owner: Namespace | None, parts: Sequence[str]) -> Iterator[str]:
+        space, seen = owner or self._module, []
+        for name in space.names():
+            if not (fits(parts[0], name) and space.defines(name)):
+                continue
+            meaning = self._find(owner, name)
+            if not owner and (meaning in seen or self._is_foreign(meaning)):
+                continue
+            written = [one for one in meaning if isinstance(one, Code)]
+            if any(_is_definition(one, name) for one in written):
+                seen.append(meaning)
+            if len(parts) == 1:
+                yield name
+                continue
+            classes = [where.inside(n) for where, n in written if isinstance(n, ast.ClassDef)]
+            members = (member for cls in classes for member in self._matching(cls, parts[1:]))
+            yield from (f"{name}.{member}" for member in dict.fromkeys(members))
+
+    def _is_foreign(self, meaning: Meaning) -> bool:
+        """Whether this is only a further name for something of another package."""
+        own = (self._package or "").partition(".")[0]
+        return all(isinstance(one, str) and one.partition(".")[0] != own for one in meaning)
 
     def likeness(self, qualname: str) -> Likeness | None:
         """None unless the name is that of a function or a class that is written in this text."""

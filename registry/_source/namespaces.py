@@ -52,6 +52,14 @@ class Namespace:
                     members = self.inside(one.statement).definitions()
                     yield from (f"{name}.{member}" for member in members)
 
+    def names(self) -> list[str]:
+        """Those that its own statements may bind, by an import too."""
+        return self._flow.names()
+
+    def defines(self, name: str) -> bool:
+        bindings = filter(None, self._flow.reaching(name, stars=False))
+        return any(not isinstance(one.value, ast.alias) for one in bindings)
+
     def declares(self, name: str) -> bool:
         """Whether a `def` or a `class` here has this name."""
         statements = _flattened(self._flow.statements(name))

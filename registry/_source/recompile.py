@@ -17,11 +17,11 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any
 
-from registry._source.edits import Edit, EditError, FunctionText
+from registry._source.edits import Edit, EditError, FunctionText, edit_text
 from registry._source.matching import first_line
 from registry._source.unwrapping import function_behind
 
-__all__ = ["edited", "function_behind", "spelling"]
+__all__ = ["edited", "function_behind", "rehearsed", "spelling"]
 
 _InModule = Callable[[str], str]  # puts a function's text into that of a module
 
@@ -62,18 +62,35 @@ def edited(
     # for the text. It would get the unedited one, and TorchScript would compile that.
     digest = _digest(f"{code.co_filename}:{function.line}:{text}")
     filename = f"<edited {digest} {path}>"
+    new = _successor(code, in_module(text), filename)
+    _edited_files[filename] = path, new_lines
+    linecache.cache[filename] = 0, None, new_lines, filename  # with no time, it is never stale
+    if "__name__" in module_globals:
+        inspect.modulesbyfile[os.path.abspath(filename)] = module_globals["__name__"]
+    return new
+
+
+def rehearsed(
+    module_text: str, line: int, name: str, edits: Sequence[Edit], using: Mapping[str, str]
+) -> str:
+    """As `edit_text`, but it also refuses what `edited` would refuse in the running function."""
+    text = edit_text(module_text, line, edits, using)
+    namesake = compile("", "", "exec", dont_inherit=True).replace(co_name=name, co_firstlineno=line)
+    with suppress(SyntaxError):  # the module is not for this Python, which is no fault of the edit
+        if old := _compile(module_text, "<upstream>", namesake):
+            _successor(old, text, "<edited>")
+    return text
+
+
+def _successor(old: CodeType, module_text: str, filename: str) -> CodeType:
     try:
-        new = _compile(in_module(text), filename, code)
+        new = _compile(module_text, filename, old)
     except SyntaxError as error:
         raise EditError(
             f"The edited function does not compile: {error.msg}. Change `with`."
         ) from None
     assert new is not None  # only the body has changed
-    _refuse_misfit(code, new)
-    _edited_files[filename] = path, new_lines
-    linecache.cache[filename] = 0, None, new_lines, filename  # with no time, it is never stale
-    if "__name__" in module_globals:
-        inspect.modulesbyfile[os.path.abspath(filename)] = module_globals["__name__"]
+    _refuse_misfit(old, new)
     return new
 
 

@@ -4,10 +4,24 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from registry._errors import ConstraintError
-from registry._model import Manifest
+from registry._manifest.document import _Dumper
+from registry._model import Manifest, Target
+from registry._patterns import is_pattern
 from registry._plan.plan import make_plan
 from registry._plan.request import in_no_profile, named_in, select, with_ancestors
 from registry._runtime.status import forecast
+from registry._source.likeness import Likeness
+from registry._tools.upgrade.edits import check_edits, edit_diff
+from registry._tools.upgrade.upstream import Upstream
+
+
+class _Lines(str):
+    """Text that is printed line by line."""
+
+
+_Dumper.add_representer(
+    _Lines, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|")
+)
 
 
 def explanation(
@@ -33,16 +47,7 @@ def explanation(
         state, detail = "skipped", "it is in none of these profiles"
     elif patch in in_no_profile(declared) and not is_added:
         state, detail = "skipped", "it is in no profile"
-    targets = [
-        {
-            "target": target.path,
-            target.action: target.source,
-            **{flag: True for flag in ("create", "force", "optional") if getattr(target, flag)},
-            **({"aliases": target.aliases} if target.aliases != "auto" else {}),
-            **({"when": target.when} if target.when else {}),
-        }
-        for target in patch.targets
-    ]
+    upstream = Upstream(declared)
     about = ("reason", "upstream", "remove_when", "verified", "hint", "enabled", "required", "when")
     return {
         "id": patch_id,
@@ -52,6 +57,54 @@ def explanation(
         "profiles": holders,
         **{key: getattr(patch, key) for key in about},
         "after": list(patch.after),
+        "before_import": list(patch.before_import),
         "env": {k: {"default": v} if k in patch.env_defaults else v for k, v in patch.env.items()},
-        "targets": targets,
+        "targets": [_target(target, upstream) for target in patch.targets],
     }
+
+
+def _target(target: Target, upstream: Upstream) -> dict[str, Any]:
+    facts = {"target": target.path, target.action: target.source}
+    if target.action == "edit":
+        facts["edit"] = [
+            {"find": _as_written(find), "with": _as_written(with_), "count": count}
+            for find, with_, count in target.source
+        ]
+    reference = upstream.families.reference(target.like) if target.like else None
+    further = {
+        "using": dict(target.using),
+        "like": target.like,
+        "reference": reference
+        and (
+            reference.digest if isinstance(reference, Likeness) else f"none, as {reference.cause}"
+        ),
+        "tested_references": list(target.tested_references),
+        "compare": target.compare is not None and (dict(target.compare) or True),
+        **{flag: bool(getattr(target, flag)) for flag in ("create", "force", "optional")},
+        "aliases": target.aliases != "auto" and target.aliases,
+        "when": target.when,
+        **(_edited(target, upstream) if target.action == "edit" else {}),
+    }
+    return facts | {key: value for key, value in further.items() if value}
+
+
+def _edited(target: Target, upstream: Upstream) -> dict[str, str]:
+    """The diff that the edits make, for a pattern in its first match; or why they make none."""
+    if is_pattern(target.path):
+        members = upstream.families.survey(target.path, target.like).members
+        if not members:
+            return {"problem": "It matches nothing here that would be edited."}
+        target = target._replace(path=members[0])
+    found = upstream.define(target)
+    if found.obstacle and not found.known:
+        return {"problem": f"There is no source to edit here: {found.obstacle.cause}."}
+    misfit = check_edits(upstream.reader, target, found)
+    diff = edit_diff(upstream.reader, target, found)
+    return {
+        "diff": _as_written(diff or ""),
+        "problem": _as_written(misfit.detail if misfit else ""),
+    }
+
+
+def _as_written(text: str) -> str:
+    return _Lines(text) if "\n" in text else text

@@ -39,6 +39,7 @@ def agreements(patches: Sequence[Patch], reports: Sequence[CheckResult]) -> list
         agreement = Agreement(patch.id, _declared(patch), [], [], [], [])
         for report in reports:
             rows = [row for row in report.rows if row.patch == patch.id]
+            rows = [row for row in rows if row.state != "unlike"] or rows
             claimed = [row for row in rows if row.in_range]
             optional = {target.path for target in patch.targets if target.optional}
             if not rows:

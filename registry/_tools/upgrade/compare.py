@@ -8,6 +8,9 @@ from registry._tools.upgrade.report import Assessment, Weight
 from registry._tools.upgrade.upstream import Origin
 
 _CALLABLE = frozenset({"function", "staticmethod", "classmethod", "property", "class"})
+NOT_LOCKED = Assessment(
+    "unknown", "It exists, but is not in the lock. Run 'patch-registry lock'.", Weight.CHANGED
+)
 
 
 def when_absent(
@@ -29,7 +32,7 @@ def when_unknown(obstacle: Unknown, now: LockedTarget, locked: LockedTarget | No
     detail = f"Cannot tell: {obstacle.cause}."
     if locked and locked.kind != "absent" and not obstacle.uninstalled:
         if locked.fingerprint and now.fingerprint and not same_code(locked, now):
-            more = f"Its definition has changed {_since(locked)}, and {obstacle.cause}."
+            more = f"Its definition has changed {since(locked)}, and {obstacle.cause}."
             return Assessment("changed", more, Weight.CHANGED)
         if locked.kind != "unknown":
             return Assessment("unknown", f"{detail} It could be read when locked.", Weight.CHANGED)
@@ -59,17 +62,16 @@ def when_found(
 ) -> Assessment:
     if locked is None:
         if has_lock:
-            detail = "It exists, but is not in the lock. Run 'patch-registry lock'."
-            return Assessment("unknown", detail, Weight.CHANGED)
+            return NOT_LOCKED
         return Assessment("ok", "It exists; there is no lock to compare it with.")
     if locked.kind == "absent":
-        return Assessment("changed", f"It is new {_since(locked)}.", Weight.CHANGED)
+        return Assessment("changed", f"It is new {since(locked)}.", Weight.CHANGED)
     # A lock may be of a time when the constructor of a decorated class could not be read.
     same_call = locked.signature == now.signature or (now.kind == "class" and not locked.signature)
     if locked.kind == now.kind and same_call and same_code(locked, now):
         remarks = _remarks(found, locked)
         if locked.fingerprint != now.fingerprint:
-            remarks.insert(0, f"Only its annotations have changed {_since(locked)}.")
+            remarks.insert(0, f"Only its annotations have changed {since(locked)}.")
         return Assessment("ok", " ".join(remarks))
     if locked.unread != now.unread and locked.version == now.version:
         detail = (
@@ -84,15 +86,15 @@ def when_found(
         detail = _signature_change(locked.signature, now.signature)
         return Assessment(
             "signature",
-            f"Its parameters have changed {_since(locked)}: {detail}.",
+            f"Its parameters have changed {since(locked)}: {detail}.",
             Weight.SIGNATURE,
         )
     if locked.kind == "unknown":
         detail = "Source could not tell what it was when it was locked, and now can."
     elif same_code(locked, now) and locked.kind == now.kind == "class":
-        detail = f"The constructor that it inherits has changed {_since(locked)}."
+        detail = f"The constructor that it inherits has changed {since(locked)}."
     else:
-        detail = f"Its definition has changed {_since(locked)}."
+        detail = f"Its definition has changed {since(locked)}."
     return Assessment("changed", " ".join([detail, *_remarks(found, locked)]), Weight.CHANGED)
 
 
@@ -133,6 +135,6 @@ def _remarks(found: Definition, locked: LockedTarget) -> list[str]:
     return remarks
 
 
-def _since(locked: LockedTarget) -> str:
+def since(locked: LockedTarget) -> str:
     origin = Origin(locked.package, locked.version)
     return f"since {origin}" if locked.version else "since it was locked"

@@ -1,12 +1,18 @@
 """Builds the next lock from the previous one and what source shows now."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from registry._manifest.lockfile import Lock, LockedTarget
-from registry._model import ALTERNATIVE, Manifest, Patch
-from registry._source.definition import Definition
+from registry._manifest.lockfile import Lock, LockedTarget, long_key
+from registry._model import ALTERNATIVE, Manifest, Patch, Target
+from registry._patterns import is_pattern
+from registry._source.definition import Definition, define
+from registry._source.families import Family
+from registry._source.fingerprint import fingerprint
+from registry._source.things import Absent, Unknown
 from registry._tools.upgrade import ranges
 from registry._tools.upgrade.diffs import remember
 from registry._tools.upgrade.upstream import Origin, Upstream
@@ -38,36 +44,77 @@ def build_lock(
     manifest: Manifest, patches: Sequence[Patch], upstream: Upstream, old: Lock
 ) -> tuple[Lock, list[Outcome]]:
     owner = os.path.basename(manifest.file or "")
-    declared = {target.path for patch in manifest.patches.values() for target in patch.targets}
-    entries = {
-        path: entry
-        for path, entry in old.targets.items()
-        if path in declared or entry.manifest not in (owner, None)
-    }
+    keys = _keys(manifest)
+    declared, entries = set(keys.values()), dict(old.targets)
     outcomes: dict[str, Outcome] = {}
     for patch, target in ((one, target) for one in patches for target in one.targets):
-        path, found = target.path, upstream.define(target)
-        if path in outcomes and outcomes[path].state != "kept":
+        key = keys[target.path, target.like]
+        if key in outcomes and outcomes[key].state != "kept":
             continue
+        if key in old.targets and upstream.releases and not upstream.bears_on(target):
+            outcomes[key] = Outcome(key, "kept", "it is not in the given source")
+            continue
+        found, family = upstream.define(target), upstream.family(target)
+        obstacle = found.obstacle
+        if family and is_pattern(target.path) and not found.is_uninstalled:
+            obstacle = None if family.matches else Absent(None, "", "it matches nothing")
+        if family and family.obstacle and not obstacle:
+            obstacle = replace(family.obstacle, cause=f"`like`: {family.obstacle.cause}")
+        cause, is_absent = obstacle.cause if obstacle else "", isinstance(obstacle, Absent)
+        is_uninstalled = isinstance(obstacle, Unknown) and obstacle.uninstalled
         excluded = ranges.exclusion(ranges.conditions(patch, target), upstream.version)
-        cause = found.obstacle.cause if found.obstacle else ""
-        if path in old.targets and upstream.releases and not upstream.is_given(path):
-            outcomes[path] = Outcome(path, "kept", "it is not in the given source")
-        elif path in old.targets and (
-            found.is_uninstalled or (excluded and found.kind == "absent")
-        ):
-            outcomes[path] = Outcome(path, "kept", excluded or cause)
-        elif found.is_uninstalled:
-            outcomes[path] = Outcome(path, "created" if target.create else "unknown", cause)
+        if key in old.targets and (is_uninstalled or (excluded and is_absent)):
+            outcomes[key] = Outcome(key, "kept", excluded or cause)
+        elif is_uninstalled:
+            outcomes[key] = Outcome(key, "created" if target.create else "unknown", cause)
         else:
-            entry = entry_for(found, upstream.origin(path))
-            entries[path] = entry._replace(manifest=owner)
-            remember(found)
-            if found.kind == "absent":
-                outcomes[path] = Outcome(path, "created" if target.create else "missing", cause)
+            # An entry without its reference would let any later reference bind in silence.
+            if not (family and family.obstacle and key in old.targets):
+                entries[key] = _entry(upstream, target, found, family)._replace(manifest=owner)
+            for path in _with_own_entries(entries[key]):
+                if path not in declared or path not in entries:
+                    match = _entry(
+                        upstream, target._replace(path=path), define(upstream.reader, path)
+                    )
+                    entries[path] = match._replace(manifest=owner)
+            if is_absent:
+                outcomes[key] = Outcome(key, "created" if target.create else "missing", cause)
             else:
-                outcomes[path] = Outcome(path, "unknown" if cause else "locked", cause)
-    return Lock(entries, _versions(patches, upstream, old)), list(outcomes.values())
+                outcomes[key] = Outcome(key, "unknown" if cause else "locked", cause)
+    needed = declared.union(k for k, e in entries.items() if e.manifest not in (owner, None))
+    needed.update(*(_with_own_entries(entries[key]) for key in needed & entries.keys()))
+    kept = {key: entry for key, entry in entries.items() if key in needed}
+    return Lock(kept, _versions(patches, upstream, old)), list(outcomes.values())
+
+
+def _keys(manifest: Manifest) -> dict[tuple[str, str | None], str]:
+    """The key of each path and `like`: the path alone, unless that would not tell them apart."""
+    pairs = {(one.path, one.like) for patch in manifest.patches.values() for one in patch.targets}
+    uses = Counter(path for path, _ in pairs)
+    return {(path, like): long_key(path, like) if uses[path] > 1 else path for path, like in pairs}
+
+
+def _entry(
+    upstream: Upstream, target: Target, found: Definition, family: Family | None = None
+) -> LockedTarget:
+    origin = upstream.origin(target.path)
+    if family and is_pattern(target.path):
+        # The reference's definition is kept for diffs. Matches have parameters of their own.
+        found = define(upstream.reader, target.like) if target.like else Definition("pattern")
+        entry = entry_for(found, origin)._replace(
+            kind="pattern" if family.matches else "absent",
+            signature=None,
+            fingerprint=found.fingerprint or fingerprint(family.members),
+        )
+    else:
+        entry = entry_for(found, origin)
+    remember(found)
+    return entry._replace(reference=family.reference, matches=family.members) if family else entry
+
+
+def _with_own_entries(entry: LockedTarget) -> tuple[str, ...]:
+    """The matches of a pattern without `like`, which no reference stands for."""
+    return entry.matches or () if entry.reference is None else ()
 
 
 def _versions(patches: Sequence[Patch], upstream: Upstream, old: Lock) -> dict[str, str]:

@@ -1,12 +1,15 @@
 """The version ranges in conditions. Their other parts are about the machine, and are ignored."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from registry._model import Patch, Target, When, blocks
-from registry._versions import parse_specifier, satisfies
+from registry._plan.conditions import Judge, Verdict
+from registry._plan.options import Options
+from registry._versions import is_past, parse_specifier, satisfies
 
 Versions = Callable[[str], str | None]
 
@@ -34,38 +37,38 @@ def unmet(when: When | None, versions: Versions) -> Iterator[tuple[str, str, str
             yield name, version, specifier
 
 
-def holds(when: When | None, versions: Versions) -> bool | None:
-    """Whether versions alone meet a condition or fail it. None if it depends on the machine."""
-    if not when:
-        return True
-    outcomes: list[bool | None] = []
-    for key, value in when.items():
-        if key == "packages":
-            for name, specifier in value.items():
-                version = versions(name)
-                known = version and specifier != "absent"
-                outcomes.append(satisfies(version, specifier) if version and known else None)
-        elif key == "not":
-            inner = holds(value, versions)
-            # A package that is merely present here may be absent where the patch runs.
-            open_ended = "*" in value.get("packages", {}).values()
-            outcomes.append(None if inner is None or (inner and open_ended) else not inner)
-        elif key == "any":
-            inners = [holds(block, versions) for block in value]
-            outcomes.append(True if True in inners else None if None in inners else False)
-        else:
-            outcomes.append(None)
-    return False if False in outcomes else None if None in outcomes else True
+class _ByVersions(Judge):
+    """Leaves open whatever may be otherwise on the machine where the patch runs."""
+
+    def __init__(self, versions: Versions) -> None:
+        super().__init__(Options({}), ask=None)
+        self._versions = versions
+
+    def test(self, key: str, wanted: Any) -> Verdict:
+        if key in ("not", "any"):
+            return super().test(key, wanted)
+        if key != "packages":
+            return Verdict(None, "")
+        for name, version, specifier in unmet({key: wanted}, self._versions):
+            return Verdict(False, f"{name} {version} is outside its range {specifier}")
+        # Whether a package is there at all is a matter of the machine.
+        if {"*", "absent"} & {*wanted.values()} or not all(map(self._versions, wanted)):
+            return Verdict(None, "")
+        return Verdict(True, ", ".join(f"{name} is {self._versions(name)}" for name in wanted))
 
 
 def exclusion(whens: list[When], versions: Versions) -> str | None:
     """Why the versions rule a patch or a target out; None if they do not."""
-    for when in whens:
-        if holds(when, versions) is False:
-            for name, version, specifier in unmet(when, versions):
-                return f"{name} {version} is outside its range {specifier}"
-            return "these versions are outside its range"
-    return None
+    verdicts = map(_ByVersions(versions).decide, whens)
+    return next((why for met, why in verdicts if met is False), None)
+
+
+def was_tried(patch: Patch, package: str, version: str) -> bool:
+    """Whether the `tested_up_to` of a patch's manifest covers this version."""
+    return any(
+        canonicalize_name(name) == canonicalize_name(package) and not is_past(version, newest)
+        for name, newest in patch.tested_up_to.items()
+    )
 
 
 def outgrown(version: str, specifier: str) -> bool:

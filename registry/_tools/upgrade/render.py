@@ -2,8 +2,10 @@
 
 import html
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import typer
 
@@ -12,6 +14,7 @@ from registry._tools.upgrade.report import STATES, CheckResult, Finding, Row, We
 
 _COLOURS = {"ok": "green", "changed": "yellow", "signature": "red", "missing": "red"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+_LISTED = 5  # of the matches of one pattern that need attention
 _LEGEND = "A state in parentheses is outside the declared range. '-': no target in that release."
 
 
@@ -26,7 +29,7 @@ def text(
         for row in rows:
             lines.append(f"{_cell(row.state, 10)}{row.target}  [{row.patch}]")
             if row.detail:
-                lines.append(f"{'':<10}{row.detail}")
+                lines.append(textwrap.indent(row.detail, " " * 10))
             for line in (row.diff or "").splitlines():
                 lines.append(f"{'':<10}{typer.style(line, _DIFF_COLOURS.get(line[:1]))}")
     lines += [f"{one.kind:<10} [{one.patch}] {one.detail}" for one in _findings(reports)]
@@ -64,14 +67,49 @@ def markdown(
 
 
 def _shown(report: CheckResult, least: Weight, every: bool, *, brief: bool) -> list[Row]:
-    rows = [
-        row for row in report.rows if every or (row.weight >= least if brief else row.state != "ok")
-    ]
-    # Few users install every library that the bundled fixes patch. The summary counts these.
-    rows = [
-        r for r in rows if every or r.weight >= least or not (r.bundled and r.state == "unknown")
-    ]
-    return sorted(rows, key=lambda row: -row.weight)
+    def is_shown(row: Row) -> bool:
+        if every or row.weight >= least:
+            return True
+        # Few users install every library that the bundled fixes patch. The summary counts these.
+        if brief or (row.bundled and row.state in ("ok", "unknown")):
+            return False
+        if row.pattern:
+            return row.target == row.pattern or row.state not in ("ok", "unlike")
+        return row.state != "ok"
+
+    families: dict[tuple[str, str], list[Row]] = {}
+    for row in report.rows:
+        families.setdefault((row.patch, row.pattern or row.target), []).append(row)
+    shown = []
+    for (_, path), rows in families.items():
+        matches = sorted((row for row in rows if row.target != path), key=lambda row: -row.weight)
+        head = _head(path, rows, matches) if matches else rows[0]
+        listed = list(filter(is_shown, matches))
+        if not every and len(listed) > _LISTED:
+            listed = listed[:_LISTED]
+            head.detail += f" {_LISTED} of them follow; --all lists all."
+        shown += [head, *listed] if is_shown(head) else listed
+    return sorted(shown, key=lambda row: -row.weight)
+
+
+def _head(pattern: str, rows: list[Row], matches: list[Row]) -> Row:
+    """One row that stands for a pattern and counts its matches."""
+    own = next((row for row in rows if row.target == pattern), None)
+    counts = Counter(row.state for row in matches)
+    words = ["Matches: " + ", ".join(f"{counts[key]} {key}" for key in STATES if counts[key]) + "."]
+    if own:
+        words.append(own.detail)
+    if (digest := rows[0].reference) and digest not in words[-1]:
+        words.append(f"The reference has the digest {digest}.")
+    states = [row.state for row in rows if row.state != "unlike"]
+    return replace(
+        rows[0],
+        target=pattern,
+        state=max(states, key=STATES.index, default="unlike"),
+        detail=" ".join(words),
+        weight=max(row.weight for row in rows),
+        diff=own.diff if own else None,
+    )
 
 
 def _findings(reports: Sequence[CheckResult]) -> list[Finding]:

@@ -69,6 +69,16 @@ def check_replacement(
     return _check_calls(reader, name, found, upstream)
 
 
+def check_using(reader: Reader, target: Target, *, partly_installed: bool) -> Iterator[Assessment]:
+    """The names that an edit is `using` are replacements with no calls to compare."""
+    for name, source in target.using.items():
+        alone = Target(target.path, "replace", source)
+        if fault := check_replacement(
+            reader, alone, Definition("unknown"), (), partly_installed=partly_installed
+        ):
+            yield Assessment(fault.state, f"`using` {name}: {fault.detail}", fault.weight)
+
+
 def undeclared_options(function: Definition, options: Collection[str]) -> str | None:
     """The end of a sentence, if a wrapper or a condition's function needs more than `options`."""
     needed = {

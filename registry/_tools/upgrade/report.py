@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal
 
-State = Literal["ok", "missing", "signature", "changed", "unknown"]
+State = Literal["ok", "unlike", "missing", "signature", "changed", "unknown"]
 
 # From best to worst.
-STATES: tuple[State, ...] = ("ok", "unknown", "changed", "signature", "missing")
+STATES: tuple[State, ...] = ("ok", "unlike", "unknown", "changed", "signature", "missing")
 
 
 class Weight(IntEnum):
@@ -30,7 +30,7 @@ class Assessment:
 
 @dataclass
 class Row:
-    """One target of one patch."""
+    """One target of one patch, or one match of a pattern."""
 
     patch: str
     target: str
@@ -44,6 +44,10 @@ class Row:
     version: str | None
     diff: str | None = None
     bundled: bool = False  # included from the bundled manifest
+    pattern: str | None = None  # the one that it is a match of, or that it is itself
+    reference: str | None = None  # the digest of what `like` names
+    joined: list[str] = field(default_factory=list)  # a pattern's new members since the lock
+    left: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

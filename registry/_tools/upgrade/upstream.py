@@ -12,7 +12,9 @@ from packaging.utils import canonicalize_name
 from registry._bundle import BUILTIN_MANIFEST
 from registry._errors import LockError
 from registry._model import Manifest, Patch, Target, split_path
+from registry._patterns import is_pattern
 from registry._source.definition import Definition, define
+from registry._source.families import Families, Family
 from registry._source.finder import Finder
 from registry._source.homes import Homes
 from registry._source.reader import Reader
@@ -36,7 +38,8 @@ class Origin(NamedTuple):
 class Upstream:
     def __init__(self, manifest: Manifest, releases: Sequence[Release] = ()) -> None:
         self.releases = releases
-        self._paths = [one.path for patch in manifest.patches.values() for one in patch.targets]
+        targets = [one for patch in manifest.patches.values() for one in patch.targets]
+        self._paths = [path for one in targets for path in (one.path, one.like) if path]
         self._named = {
             name
             for patch in manifest.patches.values()
@@ -61,12 +64,21 @@ class Upstream:
         self._folders = manifest.folders
         self.reader = Reader(Finder(self._pinned, last=self._folders))
         self.homes = Homes(self.reader)
+        self.families = Families(self.reader)
         self._readers: dict[str, Reader] = {}
         self._origins: dict[Module, Origin] = {}
         self._versions: dict[str, str | None] = {}
 
     def define(self, target: Target) -> Definition:
+        """For a pattern, that is the module or class that its parts without wildcards name."""
+        if is_pattern(target.path):
+            return define(self.reader, target.path.partition("*")[0].rpartition(".")[0])
         return define(self.reader, target.path, module=target.action == "module")
+
+    def family(self, target: Target) -> Family | None:
+        """None for a plain path without `like`."""
+        is_family = is_pattern(target.path) or target.like
+        return self.families.survey(target.path, target.like) if is_family else None
 
     def reader_for(self, patch: Patch) -> Reader:
         """Reads as a patch imports its replacements: from beside its manifest first."""
@@ -83,6 +95,9 @@ class Upstream:
     def is_given(self, path: str) -> bool:
         """Whether a path is read from one of the releases."""
         return _top(path) in self._pinned
+
+    def bears_on(self, target: Target) -> bool:
+        return self.is_given(target.path) or self.is_given(target.like or target.path)
 
     def require_bearing(self) -> None:
         """A release that holds none of the targets would pass every check."""
