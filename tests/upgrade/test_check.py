@@ -312,6 +312,19 @@ def test_outgrown_range_fails_until_it_is_locked_there(project, declared):
         project.lock()
 
 
+@pytest.mark.parametrize(("tested", "kinds"), [("2.0", []), ("1.5", ["outgrown"])])
+def test_deliberate_bounds_are_not_outgrown(project, tested, kinds):
+    project.install("def f(): ...", "2.0.1")
+    when = {"packages": {"up-dist": "<2"}}
+    patches = {
+        "own": {"reason": "A test.", "targets": {"up.f": {"value": 1, "when": when}}},
+        "whole": {"reason": "A test.", "when": when, "targets": {"up.f": {"value": 1}}},
+    }
+    manifest = {"version": 1, "tested_up_to": {"up_dist": tested}, "patches": patches}
+    project.write({"patches.yaml": json.dumps(manifest)})
+    assert [finding["kind"] for finding in project.check().data["findings"]] == kinds
+
+
 def test_advice_and_profiles(project):
     project.install("def f(): ...")
     patches = {

@@ -159,7 +159,8 @@ class Checker:
         if start and isinstance(start.obstacle, Unknown) and start.is_uninstalled:
             absence = self._uninstalled(case, start.obstacle)
             if absence.state == "unknown" and absence.weight == Weight.CHANGED:
-                absence = Assessment("missing", absence.detail, Weight.MISSING)
+                detail = absence.detail.removeprefix("Cannot tell: ")
+                absence = Assessment("missing", detail, Weight.MISSING)
             theirs.append(absence)
         else:
             if start:
@@ -243,7 +244,7 @@ class Checker:
             patch=case.patch.id,
             target=case.target.path,
             state=state,
-            detail=" ".join(filter(None, details)),
+            detail=("\n" if family else " ").join(filter(None, details)),
             weight=weight,
             upstream=_worst(theirs),
             fits=fits,

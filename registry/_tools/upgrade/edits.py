@@ -68,4 +68,4 @@ def _diff(target: Target, thing: Module | Class | Function | Value | Generated |
     old, using = thing.scope.module.text, {name: name for name in target.using}
     new = rehearsed(old, first_line(thing.node), thing.node.name, target.source, using)
     lines = difflib.unified_diff(old.split("\n"), new.split("\n"), thing.name, "edited", n=2)
-    return "".join(f"{line.rstrip()}\n" for line in lines)
+    return "\n".join(line.rstrip() for line in lines).rstrip()

@@ -87,7 +87,7 @@ def _shown(report: CheckResult, least: Weight, every: bool, *, brief: bool) -> l
         listed = list(filter(is_shown, matches))
         if not every and len(listed) > _LISTED:
             listed = listed[:_LISTED]
-            head.detail += f" {_LISTED} of them follow; --all lists all."
+            head.detail += f"\nOnly {_LISTED} of the matches are listed. Use --all for the rest."
         shown += [head, *listed] if is_shown(head) else listed
     return sorted(shown, key=lambda row: -row.weight)
 
@@ -106,7 +106,7 @@ def _head(pattern: str, rows: list[Row], matches: list[Row]) -> Row:
         rows[0],
         target=pattern,
         state=max(states, key=STATES.index, default="unlike"),
-        detail=" ".join(words),
+        detail="\n".join(words),
         weight=max(row.weight for row in rows),
         diff=own.diff if own else None,
     )
