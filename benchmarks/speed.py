@@ -116,6 +116,7 @@ def main():
         measure(bench)
     taken = check.timing(targets, repeats=2)
     bench.row("check / import megatron.core", taken["check_wall_s"], taken["import_wall_s"], 0.5)
+    bench.row("check of all families / ast.parse", *check.family_timing(2), 1.5, "{:.2f}x")
     return int(bench.missed)
 
 

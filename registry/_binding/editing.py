@@ -28,7 +28,7 @@ def parts(edit: Binding, slot: Slot) -> list[Part]:
         function = function_behind(slot.base, edit.names[-1])
     except EditError as error:
         raise edit.error(TargetError, str(error)) from None
-    plain = edit.target._replace(aliases="none", signature=None, force=False, like=None)
+    plain = edit.target._replace(aliases="none", force=False, like=None)
     found = []
     for name, spelt in _spellings(edit).items():
         target = plain._replace(action="replace", source=plain.using[name], create=True)

@@ -231,12 +231,19 @@ class Document:
             raise self._fatal(node.line, "the number has too many digits. Quote it.") from None
 
 
+class Lines(str):
+    """Text that `dump` prints line by line."""
+
+
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, None)
+_Dumper.add_representer(
+    Lines, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|")
+)
 
 
 def dump(data: Any) -> str:

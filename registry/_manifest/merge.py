@@ -222,7 +222,9 @@ class _Merger:
             text = f"patch {patch!r}: a pattern or `like` matches what exists, and cannot `create`."
             document.complain(key, text)
         edits = tuple((edit.find, edit.with_ or "", edit.count) for edit in model.edit)
-        locked = self._locked.get(path, LockedTarget("unknown"))
+        locked = lockfile.entry_of(self._locked, path, model.like or None) or LockedTarget(
+            "unknown"
+        )
         return Target(
             path,
             action,
@@ -233,7 +235,7 @@ class _Merger:
             model.aliases,
             plain(model.when),
             document.where(*key),
-            locked.signature,
+            None if edits else locked.signature,  # an edit that still fits takes any parameters
             like=model.like or None,
             locked_reference=locked.reference,
             tested_references=tuple(model.tested_references),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from registry._errors import ConstraintError
-from registry._manifest.document import _Dumper
+from registry._manifest.document import Lines
 from registry._model import Manifest, Target
 from registry._patterns import is_pattern
 from registry._plan.plan import make_plan
@@ -13,15 +13,6 @@ from registry._runtime.status import forecast
 from registry._source.likeness import Likeness
 from registry._tools.upgrade.edits import check_edits, edit_diff
 from registry._tools.upgrade.upstream import Upstream
-
-
-class _Lines(str):
-    """Text that is printed line by line."""
-
-
-_Dumper.add_representer(
-    _Lines, lambda dumper, text: dumper.represent_scalar("tag:yaml.org,2002:str", text, "|")
-)
 
 
 def explanation(
@@ -107,4 +98,4 @@ def _edited(target: Target, upstream: Upstream) -> dict[str, str]:
 
 
 def _as_written(text: str) -> str:
-    return _Lines(text) if "\n" in text else text
+    return Lines(text) if "\n" in text else text

@@ -211,3 +211,13 @@ def test_workers_and_the_audit_get_the_matches(zoo):
         "zoo.*.*Norm.foward": 0,
     }
     assert "foward: it matched nothing" in result.stderr
+
+
+def test_each_of_two_references_on_one_pattern_is_held_against_the_lock(zoo):
+    gemma = PATTERN.replace("llama.Llama", "gemma.Gemma")
+    zoo.manifest(f"patches:\n  a: {{targets: {{{PATTERN}}}}}\n  b: {{targets: {{{gemma}}}}}")
+    assert zoo.cli("lock", env={"PYTHONPATH": str(zoo.root)}).returncode == 0
+    registry.apply(strict=True).revert()
+    zoo.write("zoo/llama.py", LLAMA.replace("2", "22"))
+    with pytest.raises(registry.TargetError, match="changed since it was locked"):
+        registry.apply(strict=True)
