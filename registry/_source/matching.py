@@ -24,14 +24,23 @@ _FIELDS = {
 class Source:
     """A text and its statements. Positions in it count bytes, as those of `ast` do."""
 
-    def __init__(self, text: str) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # an odd escape in upstream's text is not news
-            self.body = ast.parse(text).body
+    def __init__(self, text: str, *, known_to_parse: bool = False) -> None:
         self.text = text
+        self._body = None if known_to_parse else self._parse()
         self.data = text.encode()
         self.lines = self.data.splitlines(keepends=True)
         self.starts = [0, *accumulate(map(len, self.lines))]
+
+    def _parse(self) -> list[ast.stmt]:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # an odd escape in upstream's text is not news
+            return ast.parse(self.text).body
+
+    @property
+    def body(self) -> list[ast.stmt]:
+        if self._body is None:
+            self._body = self._parse()
+        return self._body
 
     @cached_property
     def nodes(self) -> list[ast.AST]:
@@ -56,6 +65,7 @@ class Match:
     attribute: str
     index: int
     fstring: ast.JoinedStr | None  # the outermost one around it
+    statement: Any  # the innermost one that it is, or is in
     using: Mapping[str, str]  # a name in the pattern also fits its spelling here
     holes: dict[str, ast.expr] = field(default_factory=dict)
     spelt_out: list[ast.AST] = field(default_factory=list)  # the nodes that no hole stands for
@@ -95,20 +105,23 @@ def search(function: ast.AST, pattern: list[Any], using: Mapping[str, str]) -> l
     """Every match in the function's body. A match comes before those that lie inside it."""
     matches = []
     kind = type(pattern[0])
-    pending: list[tuple[ast.AST, ast.JoinedStr | None]] = [(function, None)]
+    pending: list[tuple[ast.AST, ast.JoinedStr | None, ast.AST]] = [(function, None, function)]
     while pending:
-        parent, fstring = pending.pop()
+        parent, fstring, around = pending.pop()
         if fstring is None and isinstance(parent, ast.JoinedStr):
             fstring = parent
         for name in ("body",) if parent is function else _FIELDS[type(parent)]:
             value = getattr(parent, name)
             children = value if type(value) is list else (value,)
             for index, child in enumerate(children):
-                if isinstance(child, ast.AST) and type(child) is not ast.Name:
-                    pending.append((child, fstring))
+                if type(child) not in _FIELDS:
+                    continue
+                statement = child if isinstance(child, ast.stmt) else around
+                if type(child) is not ast.Name:
+                    pending.append((child, fstring, statement))
                 if type(child) is kind and not _is_fstring_text(parent, name):
                     nodes = list(children[index : index + len(pattern)])
-                    match = Match(nodes, parent, name, index, fstring, using)
+                    match = Match(nodes, parent, name, index, fstring, statement, using)
                     if same(pattern, nodes, match):
                         matches.append(match)
     return matches

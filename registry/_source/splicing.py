@@ -51,6 +51,9 @@ def replaced(
 ) -> Source | None:
     """The edited source, or None if no text gives the tree. This changes the tree of `source`."""
     change = _Change(source, matches, with_, using)
+    with suppress(SyntaxError, ValueError):
+        if change.fits_plainly():
+            return Source(change.write(False, _BARE[0], _BARE[0]).decode(), known_to_parse=True)
     for from_tree, bare, bare_holes in product((False, True), _BARE, _BARE):
         with suppress(SyntaxError, ValueError):
             result = Source(change.write(from_tree, bare, bare_holes).decode())
@@ -96,7 +99,29 @@ class _Change:
         is_if = isinstance(match.nodes[0], ast.If)
         return is_if and self.source.data.startswith(b"elif", self._span(match)[0])
 
-    def write(self, from_tree: bool, bare: tuple[type, ...], bare_holes: tuple[type, ...]) -> bytes:
+    def fits_plainly(self) -> bool:
+        """Whether the plainest text is right, if simple statements alone change. That is usual, and
+        then only they need to be parsed again, and not the function.
+        """
+        if len(self.with_.lines) != 1 or "#" in self.with_.text:
+            return False
+        for match in self.matches:
+            new = self.new.get(match.statement, [match.statement])
+            is_compound = any({"body", "cases"} & {*s._fields} for s in (match.statement, *new))
+            if is_compound or match.fstring or len(match.nodes) != 1:
+                return False
+            text = self.write(False, _BARE[0], _BARE[0], self.source.span(match.statement))
+            if not same(new, Source(text.decode()).body):
+                return False
+        return True
+
+    def write(
+        self,
+        from_tree: bool,
+        bare: tuple[type, ...],
+        bare_holes: tuple[type, ...],
+        span: tuple[int, int] | None = None,
+    ) -> bytes:
         """The changed text. `from_tree` gives up the layout of what changes, for f-strings' sake.
 
         An f-string may need other quotes, and before Python 3.12 positions inside it are unsure.
@@ -134,7 +159,7 @@ class _Change:
             written = _written(with_, names, indent, isinstance(new[0], ast.expr))
             return start, end, lead + _enclosed(written, new[0], bare)
 
-        return text(0, len(source.data), self.matches)
+        return text(*span or (0, len(source.data)), self.matches)
 
 
 def _filled(node: Any, names: Mapping[str, ast.expr]) -> Any:
