@@ -6,14 +6,14 @@ from types import FunctionType
 from registry._model import ALTERNATIVE
 
 
-class _Default:
+class _AnyDefault:
     """Any default. Only its presence is part of a signature: its value is in the fingerprint."""
 
     def __repr__(self) -> str:
         return "..."
 
 
-DEFAULT = _Default()
+DEFAULT = _AnyDefault()
 
 
 def drift(locked: str, live: object) -> str | None:

@@ -15,7 +15,7 @@ from registry._patterns import fits
 from registry._source.fingerprint import does_nothing, fingerprint, may_have_fields, unannotated
 from registry._source.namespaces import Code, Meaning, Namespace, decorators
 from registry._source.outline import Outline
-from registry._source.uses import Def, Place, locals_of, parameters, walk
+from registry._source.uses import Def, Position, locals_of, parameters, walk
 
 
 class Piece(NamedTuple):
@@ -172,7 +172,7 @@ class _Speller:
             self._class(label, space, node)
         else:
             whole = space.outline.whole(node) if isinstance(node, ast.stmt) else node
-            self._code(f"{label} differs", code, Place(whole))
+            self._code(f"{label} differs", code, Position(whole))
 
     def _function(self, label: str, space: Namespace, stub: Def, of_owner: bool) -> None:
         code, node = Code(space, stub), space.outline.whole(stub)
@@ -182,7 +182,7 @@ class _Speller:
             self._add(["parameter", kind, one.arg, str(default is None)], complaint, one.lineno)
             if default:
                 complaint = f"the default of {one.arg!r} in {label} differs"
-                self._code(complaint, code, Place(default))
+                self._code(complaint, code, Position(default))
         self._add(["body"], f"{label} has fewer parameters", node.lineno)
         selves = [one.arg for _, one, _ in parameters(node)] if of_owner and self._owner else []
         if space.written and "staticmethod" not in decorators(stub):
@@ -190,13 +190,13 @@ class _Speller:
         local = locals_of(node)
         for statement in node.body:
             if not does_nothing(unannotated(statement)):
-                self._code(f"{label} differs", code, Place(statement, local, True), selves)
+                self._code(f"{label} differs", code, Position(statement, local, True), selves)
         self._add(["return"], f"{label} ends sooner", node.end_lineno or node.lineno)
 
     def _class(self, label: str, space: Namespace, node: ast.ClassDef) -> None:
         self._add(["class"], f"{label} is another kind of thing", node.lineno)
         for base in (*node.bases, *node.keywords):
-            self._code(f"the bases of {label} differ", Code(space, node), Place(base))
+            self._code(f"the bases of {label} differ", Code(space, node), Position(base))
         self._add(["body"], f"the bases of {label} differ", node.lineno)
         for statement in node.body:
             member, complaint = label, f"the members of {label} differ"
@@ -211,7 +211,9 @@ class _Speller:
                 self._definition(member, Code(space.inside(node), statement), of_owner=False)
         self._add(["return"], f"{label} has fewer members", node.lineno)
 
-    def _code(self, complaint: str, within: Code, start: Place, selves: Iterable[str] = ()) -> None:
+    def _code(
+        self, complaint: str, within: Code, start: Position, selves: Iterable[str] = ()
+    ) -> None:
         """Adds one statement or expression, and notes what it uses."""
         instead: dict[ast.AST, str] = {}
         called = set()
@@ -257,7 +259,7 @@ class _Speller:
         return self._owner is not None and meaning[:1] == [self._owner.written]
 
     def _member(
-        self, within: Code, holder: Place, name: str, selves: Iterable[str]
+        self, within: Code, holder: Position, name: str, selves: Iterable[str]
     ) -> Meaning | None:
         """What an attribute means, or None unless it is of `self` or one of its classes."""
         assert self._owner
@@ -282,7 +284,7 @@ class _Speller:
         return None
 
 
-def _lookup(within: Code, place: Place, name: str) -> Meaning:
+def _lookup(within: Code, place: Position, name: str) -> Meaning:
     if place.deferred:
         return within.space.module.lookup(name)
     return within.space.lookup(name, within.node)

@@ -50,7 +50,7 @@ def replaced(
     source: Source, matches: list[Match], with_: Source, using: Mapping[str, str]
 ) -> Source | None:
     """The edited source, or None if no text gives the tree. This changes the tree of `source`."""
-    change = _Change(source, matches, with_, using)
+    change = _Rewrite(source, matches, with_, using)
     with suppress(SyntaxError, ValueError):
         if change.fits_plainly():
             return Source(change.write(False, _BARE[0], _BARE[0]).decode(), known_to_parse=True)
@@ -62,7 +62,7 @@ def replaced(
     return None
 
 
-class _Change:
+class _Rewrite:
     def __init__(
         self, source: Source, matches: list[Match], with_: Source, using: Mapping[str, str]
     ) -> None:

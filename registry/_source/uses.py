@@ -10,7 +10,7 @@ Def = ast.FunctionDef | ast.AsyncFunctionDef
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """A node, with what the functions around it mean for its names."""
 
     node: ast.AST
@@ -18,7 +18,7 @@ class Place(NamedTuple):
     deferred: bool = False  # it runs when a function is called, not where it is written
 
 
-def walk(start: Place) -> Iterator[Place]:
+def walk(start: Position) -> Iterator[Position]:
     """Every node but those of annotations, in an order that is the same on every Python."""
     pending = [start]
     while pending:
@@ -32,9 +32,9 @@ def walk(start: Place) -> Iterator[Place]:
         elif isinstance(node, _Comprehension):
             inner = _children(node)
             inside = local | _bound(loop.target for loop in node.generators), deferred
-            pending.append(Place(node.generators[0].iter, local, deferred))
+            pending.append(Position(node.generators[0].iter, local, deferred))
         for child in reversed(_children(node)):
-            pending.append(Place(child, *(inside if child in inner else (local, deferred))))
+            pending.append(Position(child, *(inside if child in inner else (local, deferred))))
 
 
 def parameters(function: Def | ast.Lambda) -> list[tuple[str, ast.arg, ast.expr | None]]:
