@@ -196,7 +196,8 @@ class Provenance:
             return False
         rivals = self.slots_of(slot.value)
         taken = (key for rival in rivals for key in (*rival.claims, *rival.bystanders))
-        return all(name != place.name for _, name in taken)
+        is_shared = sum(rival.value is slot.value for rival in rivals) > 1  # as a pattern's is
+        return not is_shared and all(name != place.name for _, name in taken)
 
     def unpatched(self, place: Place, value: Any) -> Any:
         """What a place that shows this value would show with no patches."""

@@ -110,9 +110,9 @@ class Binder:
         shows_edits = self.records.edits and sys.version_info < (3, 13)
         for place, standard, ours, needed in (
             (
-                Attribute(SourceFileLoader, "__init__"),
+                Attribute(SourceFileLoader, "exec_module"),
                 ABSENT,
-                self.hook.loader_init,
+                self.hook,
                 self.records.patterns,
             ),
             (Attribute(sys, "excepthook"), sys.__excepthook__, self._excepthook, shows_edits),

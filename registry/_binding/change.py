@@ -176,10 +176,12 @@ class Change:
     def _adopt(self, whole: Binding, parts: list[Part], instead_of: list[Binding]) -> None:
         """Give a binding these parts. One that it had already moves on to its new place."""
         activation, adopted = whole.activation, []
-        for name, target, place, module, skipped in parts:
+        for name, target, place, module, skipped, class_place in parts:
             part = whole.parts.get(name) or Binding(activation, target, whole.index, whole)
             whole.parts[name] = part
-            self.journal.set(part, place=place, module=module, skipped=skipped)
+            self.journal.set(
+                part, place=place, module=module, skipped=skipped, class_place=class_place
+            )
             adopted.append(part)
             if skipped:
                 self._slots.detach(part)
@@ -219,7 +221,12 @@ class Change:
         if binding.target.like and not binding.whole and not self._is_alike(binding, location):
             return
         if isinstance(location, Found) and self._may_bind(binding, location):
-            if not (binding.slots or binding.whole or binding.is_module or binding.target.pinned):
+            if not (
+                binding.slots
+                or binding.is_part_of_edit()
+                or binding.is_module
+                or binding.target.pinned
+            ):
                 self.writer.warnings += map(binding.say, hazards(binding, location))
             self._slots.attach(binding, location)
             if location.module and is_loading(location.module):
@@ -323,8 +330,8 @@ class Change:
         for binding in self._records.bindings() if stale or modules else ():
             in_object = not (binding.target.pinned or stale.isdisjoint(binding.route))
             way = (binding.module, *prefixes(binding.names)) if modules else ()
-            if not binding.whole and (
-                in_object or modules.intersection(way) - {binding.target.path}
+            if in_object or (
+                not binding.whole and modules.intersection(way) - {binding.target.path}
             ):
                 self._slots.moving.add(binding)
                 self._todo[binding] = None

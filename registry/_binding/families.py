@@ -7,6 +7,7 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from registry import _patterns
@@ -29,18 +30,19 @@ def search(pattern: Binding, modules: Mapping[str, Any], records: Records) -> li
         if getattr(spec, "name", name) != name:
             continue  # another module, under a second name
         for rest in _patterns.inside(pattern.target.path, name):
-            for qualname, place, value in _defined(module, rest, records, name, spec):
+            for qualname, place, value, class_place in _defined(module, rest, records, name, spec):
                 target = pattern.target._replace(path=f"{name}.{qualname}")
                 unlike = difference(pattern, spec, qualname)
                 # An object that a module has under two names is to be patched once.
                 key = id(value) if place.spreads and not is_plain(value) else place.key
-                parts.setdefault(key, Part(target.path, target, place, name, unlike))
+                parts.setdefault(key, Part(target.path, target, place, name, unlike, class_place))
     return list(parts.values())
 
 
 def _defined(
     owner: Any, parts: Sequence[str], records: Records, module: str, spec: Any
-) -> Iterator[tuple[str, Place, Any]]:
+) -> Iterator[tuple[str, Place, Any, Place | None]]:
+    """Each match as upstream has it: its name, place and value, and the place of its class."""
     for name, value in dict(namespace(owner)).items():
         if not _patterns.fits(parts[0], name):
             continue
@@ -52,10 +54,10 @@ def _defined(
         ):
             continue
         if len(parts) == 1:
-            yield name, place, original
-        elif issubclass(type(value), type) and value is original:
-            for inner, member, held in _defined(value, parts[1:], records, module, spec):
-                yield f"{name}.{inner}", member, held
+            yield name, place, original, None
+        elif issubclass(type(original), type):
+            for inner, member, held, nested in _defined(original, parts[1:], records, module, spec):
+                yield f"{name}.{inner}", member, held, nested or place
 
 
 def _is_own(value: Any, name: str, module: str, spec: Any) -> bool:
@@ -137,7 +139,10 @@ def modules_to_import(pattern: Binding) -> Iterator[str]:
     def submodules(package: str) -> Iterator[str]:
         spec = spec_of(package)
         folders = spec and spec.submodule_search_locations
-        return (module.name for module in pkgutil.iter_modules(folders or []))
+        for folder in folders or ():  # a folder needs no `__init__.py` to be a package
+            names = {module.name for module in pkgutil.iter_modules([folder])}
+            names.update(path.name for path in Path(folder).glob("[!_.]*") if path.is_dir())
+            yield from sorted(names)
 
     path = pattern.target.path
     for module in _patterns.modules_for(path, submodules):

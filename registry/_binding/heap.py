@@ -14,7 +14,7 @@ from registry._modules import is_module, module_of, namespace, package_of
 
 # From an object to a name takes up to three steps: a cell, the closure, and the function.
 DEPTH = 3
-_DESCRIBING = ("__wrapped__", "__annotations__", "__orig_bases__", "__objclass__")
+_DESCRIBING = ("__annotations__", "__orig_bases__", "__objclass__")
 
 
 class Holder(NamedTuple):
@@ -27,20 +27,23 @@ class Heap:
     """The referrers of some objects and of their containers, at one pass for each step."""
 
     def __init__(self, objects: list[Any], is_known: Callable[[Any], bool]) -> None:
-        """Referrers that are known to be ours are left out, which often saves the later passes."""
+        """It stops at referrers that are known to be ours, which often saves the later passes."""
+        self.is_known = is_known
         self._objects: dict[int, Any] = {}
         self._parents: dict[int, list[int]] = {}
         level = objects
         for _ in range(DEPTH):
             ids, known = set(map(id, level)), len(self._objects)
             for parent in _referrers(level):
-                if id(parent) not in (id(level), id(objects), id(self._objects)) and not is_known(
-                    parent
-                ):
+                if id(parent) not in (id(level), id(objects), id(self._objects)):
                     self._objects[id(parent)] = parent
                     for child in ids.intersection(map(id, gc.get_referents(parent))):
                         self._parents.setdefault(child, []).append(id(parent))
-            level = [o for o in list(self._objects.values())[known:] if _is_nameless(o, objects)]
+            level = [
+                o
+                for o in list(self._objects.values())[known:]
+                if not is_known(o) and _is_nameless(o, objects)
+            ]
             if not level:
                 break
 
@@ -91,7 +94,7 @@ class Tracer:
 
     def _in(self, parent: Any, value: Any) -> Iterator[Holder | None]:
         kind = type(parent)
-        if self._is_own(parent):
+        if self._is_own(parent) or self._heap.is_known(parent):
             yield None
         elif issubclass(kind, dict):
             yield from (
@@ -135,7 +138,8 @@ class Tracer:
                 )
             if issubclass(type(owner), partial) and owner.keywords is table:
                 return self._within(owner, "the partial {}", Place(table, key))
-        if not owners and "__doc__" in table:  # of a class, which must not be written directly
+        # That of a class must not be written directly, and that of a wrapper only describes it.
+        if not owners and ("__doc__" in table or key == "__wrapped__"):
             return Holder("")
         shown = repr(key).replace("{}", "{ }") if is_plain(key) else "..."
         return self._within(table, f"{{}}[{shown}]", Place(table, key))
@@ -143,6 +147,9 @@ class Tracer:
     def _attribute(self, owner: Any, name: Any, value: Any) -> Holder | None:
         if self._is_own(owner) or name in _DESCRIBING:
             return None
+        if name == "__wrapped__":  # functions and partials also hold it where they call it
+            calls_it = type(owner) is not FunctionType and not issubclass(type(owner), partial)
+            return self._within(owner, "the wrapper {}") if calls_it else None
         if issubclass(type(owner), type):
             return Holder(f"{_name(owner)}.{name}", Attribute(owner, name))
         holder = Holder(

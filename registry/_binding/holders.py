@@ -22,14 +22,15 @@ class Search:
         wanted += (
             s.value for s in slots if s.is_deep() and [*s.layers][-1].target.action != "wrap"
         )
-        objects = {id(value): value for value in map(unwrap, wanted) if not is_plain(value)}
+        objects = [*{id(v): v for v in map(unwrap, wanted) if not is_plain(v)}.values()]
+        wanted.clear()  # or it would be found as a holder
         known = {id(part) for slot in slots for part in _own_parts(slot)}
         fields = next((vars(slot).keys() for slot in slots), None)
         self._heap = Heap(
-            [*objects.values()],
+            objects,
             lambda o: id(o) in known or (type(o) is dict and o.keys() == fields),
         )
-        self._is_blind = is_frozen()
+        self.is_blind = is_frozen()
 
     def holders(self, slot: Slot, value: Any) -> list[Holder]:
         stacks = slot.layers, self._earlier[slot]
@@ -38,8 +39,24 @@ class Search:
         homes = slot.displacers.union(*map(slot.homes, stacks))
         found = Tracer(self._heap, own, homes).holders(unwrap(value))
         if slot.inherits and value is slot.base:  # the base class's own, but for these
-            return [h for h in found if _is_bound_to(h, slot.place.owner)]
+            return [holder for holder in found if slot.place.owner in _receiving(holder)]
         return found
+
+    def copies(self, slot: Slot, others: Iterable[Slot]) -> tuple[list[Holder], list[Holder]]:
+        """Who took a slot's old value from it; and who has it, but perhaps from `others`."""
+        old = top(self._earlier[slot])
+        sharing = [s for s in others if unwrap(top(self._earlier.get(s, s.layers))) is unwrap(old)]
+        certain, unsure = [], []
+        for holder in self.holders(slot, old):
+            if holder.place and holder.place.key not in slot.deep_bystanders:
+                # A bound method is from the nearest of its object's classes that has the patch.
+                by_class = ([s for s in sharing if s.place.owner is c] for c in _receiving(holder))
+                sources = next(filter(None, by_class), sharing)
+                if sources == [slot]:
+                    certain.append(holder)
+                elif slot in sources:
+                    unsure.append(holder)
+        return certain, unsure
 
     def words(self, slot: Slot, holders: Iterable[Holder]) -> list[str]:
         """These holders for a user, and what else keeps the original."""
@@ -47,7 +64,7 @@ class Search:
         found += (f"subclass {name}" for name in slot.stranded_subclasses())
         if count := sum(type(o) is slot.base for o in self._heap.parents(slot.base)):
             found.append(f"{count} live instance{'s' * (count > 1)}")
-        if self._is_blind:
+        if self.is_blind:
             found.append("possibly objects that gc.freeze() hides from this search")
         return found
 
@@ -68,6 +85,9 @@ def _own_parts(slot: Slot) -> Iterator[object]:
             yield from (vars(function), *(function.__closure__ or ()))
 
 
-def _is_bound_to(holder: Holder, cls: type) -> bool:
-    receiver: Any = holder.place.method.__self__ if isinstance(holder.place, InMethod) else None
-    return cls in (receiver if issubclass(type(receiver), type) else type(receiver)).__mro__
+def _receiving(holder: Holder) -> tuple[type, ...]:
+    """The classes of the object to which a held method is bound."""
+    if not isinstance(holder.place, InMethod):
+        return ()
+    receiver: Any = holder.place.method.__self__
+    return receiver.__mro__ if issubclass(type(receiver), type) else type(receiver).__mro__

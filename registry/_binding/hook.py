@@ -5,7 +5,7 @@ import sys
 from _thread import RLock, get_ident
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import Any, Literal, Protocol, TypeVar
@@ -99,20 +99,21 @@ class ImportHook:
         added = [f for f in own if f not in copied and f not in kept]
         return [*added, *kept] if added and own[0] is added[0] else [*kept, *added]
 
-    @cached_property
-    def loader_init(self) -> Callable[..., None]:
-        """An `__init__` for SourceFileLoader, as a module run from its file meets no finder."""
+    def __get__(self, loader: Any, cls: type | None = None) -> Any:
+        """As `SourceFileLoader.exec_module`, since a module run from its file meets no finder.
 
-        def __init__(loader: Any, fullname: str, path: str) -> None:
-            inherited(SourceFileLoader.__mro__[1:], "__init__")(loader, fullname, path)
-            if (get_ident(), fullname) not in self._searching and self._listener.matches(fullname):
-                loader.exec_module = partial(run, loader)
+        Other modules get the real method, and so no further frame in their tracebacks.
+        """
+        real = inherited(SourceFileLoader.__mro__[1:], "exec_module").__get__(loader, cls)
+        name = getattr(loader, "name", "")
+        if name in self._running or not self._listener.matches(name):
+            return real
 
-        def run(loader: Any, module: ModuleType) -> None:
-            type(loader).exec_module(loader, module)
-            self._while_finishing(loader.name, partial(self._listener.ran, module))
+        def exec_module(module: ModuleType) -> None:
+            real(module)
+            self._while_finishing(name, partial(self._listener.ran, module))
 
-        return __init__
+        return exec_module
 
     def find_beside(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         """A module that a manifest names and has beside it."""

@@ -51,7 +51,7 @@ class Composer:
             if binding.target.action in ("wrap", "code"):
                 wrappers.append(recipe)
             else:
-                winner = _contest(winner, recipe)
+                winner = _contest(winner, recipe, slot)
             if binding.target.action == "edit":
                 edits.append(recipe)
         if base is ABSENT and not winner and not any(w[0].target.create for w in wrappers):
@@ -162,11 +162,13 @@ def _load(binding: Binding) -> None:
         binding.home_spec = None if binding.is_module else spec_in_use(home)
 
 
-def _contest(earlier: Recipe | None, later: Recipe) -> Recipe:
+def _contest(earlier: Recipe | None, later: Recipe, slot: Slot) -> Recipe:
     """Which of two replacements takes effect. A stub or a variable's default yields to anything."""
     if earlier is None:
         return later
     old, new = earlier[0], later[0]
+    if _yields(old.target) and new in slot.layers:
+        return later  # of two defaults, the one in effect stays
     if _yields(new.target) or same(earlier[1], later[1]):
         return earlier
     if old.target.action == new.target.action == "edit":

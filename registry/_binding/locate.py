@@ -2,14 +2,15 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import Enum
 from typing import Any, NamedTuple
 
 from registry._binding.aliases import Provenance
 from registry._binding.journal import Attribute, Item, Managed, Place, TableEntry
 from registry._binding.records import Binding, Part, Records
-from registry._errors import suggest
+from registry._errors import TargetError, suggest
 from registry._modules import ABSENT, find_spec, inherited, is_loading, is_module, namespace
 from registry._patterns import inside
 
@@ -75,19 +76,20 @@ class Locator:
         fitting = [n for n in modules if n.startswith(pattern.names[0]) and inside(path, n)]
         done = {name: modules[name] for name in fitting if not is_loading(name)}
         pattern.is_near |= any(len(rest) <= 2 for name in done for rest in inside(path, name))
-        self.matches[pattern] = families.search(pattern, done, self._records), {*fitting}
+        with _parsing(pattern):
+            self.matches[pattern] = families.search(pattern, done, self._records), {*fitting}
 
     def compare(self, binding: Binding, found: Found | None) -> None:
         """Fill in `differences`. With nothing found yet, only the reference is checked."""
         from registry._binding import families
 
-        families.read_reference(binding)
-        if found is None:
-            self.differences[binding, None] = None
-            return
-        value = Provenance(self._records).unpatched(found.place, found.value)
-        unlike = families.difference_at(binding, found.place, value, found.module)
-        self.differences[binding, found.place.key] = unlike
+        unlike = None
+        with _parsing(binding):
+            families.read_reference(binding)
+            if found:
+                value = Provenance(self._records).unpatched(found.place, found.value)
+                unlike = families.difference_at(binding, found.place, value, found.module)
+        self.differences[binding, found and found.place.key] = unlike
 
     def _can_import(self, name: str) -> bool:
         """Whether this module could be imported. Its parent must be imported already."""
@@ -104,7 +106,13 @@ class Locator:
             place = Place(os.environ, binding.target.path)
             return Found(place, place.read(), "", ())
         if binding.place:
-            return Found(binding.place, binding.place.read(), binding.module, ())
+            place = binding.place
+            route = (id(binding.class_place.read()),) if binding.class_place else ()
+            # Only upstream's class is known to be like the reference.
+            cls = None if binding.target.like else binding.overriding_class()
+            if cls and (member := inherited(cls.__mro__, place.name)) is not ABSENT:
+                return Found(Attribute(cls, place.name), member, binding.module, route)
+            return Found(place, place.read(), binding.module, route)
         location = self.path(binding.names, binding.key)
         if isinstance(location, Missing) and (not location.spelling or is_module(location.owner)):
             name = f"{location.spelling}.{location.name}".lstrip(".")
@@ -205,6 +213,15 @@ class Locator:
         if entry is None:
             return Missing(spelling, owner, f"[{key}]", route)
         return Found(entry, entry.read(), module, route)
+
+
+@contextmanager
+def _parsing(binding: Binding) -> Iterator[None]:
+    try:
+        yield
+    except SyntaxError as error:
+        text = f"a file that it has to read is not Python, or no longer: {error.msg}."
+        raise binding.error(TargetError, text) from error
 
 
 def is_absent(location: Location) -> bool:

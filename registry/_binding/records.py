@@ -50,6 +50,7 @@ class Part(NamedTuple):
     place: Place
     module: str
     skipped: str | None = None  # why it is not to be bound after all
+    class_place: Place | None = None  # for a member: where its class is named
 
 
 class Binding:
@@ -73,6 +74,7 @@ class Binding:
         # Its slot is the last. The others are objects from before a reload, which are still in use.
         self.slots: tuple[Slot, ...] = ()
         self.place: Place | None = None  # of a part, for as long as its whole has it
+        self.class_place: Place | None = None
         self.skipped: str | None = None  # why `like` rules it out
         # Not journalled:
         self.parts: dict[str, Binding] = {}
@@ -91,6 +93,15 @@ class Binding:
 
     def current_parts(self) -> list["Binding"]:
         return [part for part in self.parts.values() if part.place]
+
+    def overriding_class(self) -> type | None:
+        """For a matched member: the class that has taken its class's name, if that has its own."""
+        now = self.class_place.read() if self.class_place else None
+        if not (self.place and issubclass(type(now), type)):
+            return None
+        classes: tuple[Any, ...] = getattr(now, "__mro__", ())
+        definer = next((cls for cls in classes if self.place.name in vars(cls)), None)
+        return None if definer is self.place.owner else classes[0]
 
     def is_part_of_edit(self) -> bool:
         return bool(self.whole and not self.whole.is_pattern)
@@ -169,7 +180,8 @@ class Slot:
 
     def has_new_object(self) -> bool:
         """Whether something else stands for an original that can be told by its identity."""
-        return bool(self.layers) and self.value is not self.base and not is_plain(self.base)
+        replaces = any(binding.target.action != "edit" for binding in self.layers)
+        return replaces and self.value is not self.base and not is_plain(self.base)
 
     def homes(self, layers: Layers) -> set[str]:
         """The modules that define these layers' replacements."""

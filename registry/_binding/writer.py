@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from registry._binding import aliases, mocks
 from registry._binding.journal import Attribute, Journal, Key, Place, is_plain, spelling
@@ -13,6 +13,10 @@ from registry._binding.records import Binding, Claim, Layers, Records, Slot, cop
 from registry._errors import TargetError, describe
 from registry._model import same
 from registry._modules import ABSENT, namespace
+
+if TYPE_CHECKING:
+    from registry._binding.heap import Holder
+    from registry._binding.holders import Search
 
 
 class Writer:
@@ -153,30 +157,46 @@ class Writer:
         if not self._deep:
             return
         from registry._binding.holders import Search
-        from registry._binding.references import Unwrapped
 
         search = Search(self._deep)
         for slot, earlier in list(self._deep.items()):
-            claims, old = dict(slot.claims), top(earlier)
-            following = [slot.base] if slot.is_deep() and slot.has_new_object() else []
-            if slot.is_deep(earlier) and old is not slot.value and old is not slot.base:
-                following.append(old)  # what took the patched value meanwhile
-            for value in following if slot.base is not ABSENT else ():
-                holders = search.holders(slot, value)
-                for place in (holder.place for holder in holders if holder.place):
-                    if not (
-                        place.key in self._records.by_place or place.key in slot.deep_bystanders
-                    ):
-                        claims[place.key] = Claim(Unwrapped(place, value), slot.base, value)
-                is_news = value is slot.base and old is not slot.value
-                if is_news and (left := search.words(slot, (h for h in holders if not h.place))):
-                    text = f"these keep the original, even with `deep`: {'; '.join(left)}."
-                    self.warnings.append(next(iter(slot.layers)).say(text))
-            if slot.is_deep() and old is not slot.value:
+            if slot.base is not ABSENT:
+                self._claim_holders(search, slot, earlier)
+                self.write(slot, slot.layers)
+
+    def _claim_holders(self, search: "Search", slot: Slot, earlier: Layers) -> None:
+        from registry._binding.references import Unwrapped
+
+        binding, old, by_place = (
+            next(iter(slot.layers or earlier), None),
+            top(earlier),
+            self._records.by_place,
+        )
+        claims, remarks = dict(slot.claims), []
+
+        def claim(holders: Iterable["Holder"], value: Any) -> None:
+            for place in (h.place for h in holders if h.place and h.place.key not in by_place):
+                claims[place.key] = Claim(Unwrapped(place, value), slot.base, value)
+
+        if slot.is_deep(earlier) and old is not slot.value and old is not slot.base:
+            certain, unsure = search.copies(slot, {*by_place.values(), *self._deep})
+            claim(certain, old)
+            if names := "; ".join(
+                h.words for h in unsure if h.place and h.place.key not in by_place
+            ):
+                remarks.append(f"these keep the replacement, which several targets share: {names}.")
+            if search.is_blind:
+                remarks.append("objects that gc.freeze() hides may keep the replacement.")
+        if slot.is_deep() and slot.has_new_object():
+            holders = search.holders(slot, slot.base)
+            claim(holders, slot.base)
+            if old is not slot.value:
+                if left := "; ".join(search.words(slot, (h for h in holders if not h.place))):
+                    remarks.append(f"these keep the original, even with `deep`: {left}.")
                 others = {h.place.key for h in search.holders(slot, slot.value) if h.place}
                 self._journal.set(slot, deep_bystanders=frozenset(others - claims.keys()))
-            self._journal.set(slot, claims=claims)
-            self.write(slot, slot.layers)
+        self._journal.set(slot, claims=claims)
+        self.warnings += map(binding.say, remarks) if binding else ()
 
     def _store(self, binding: Binding | None, place: Place, value: Any) -> None:
         try:

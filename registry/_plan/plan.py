@@ -70,11 +70,10 @@ def make_plan(
     options: dict[str | None, Options] = {None: Options(request.defaults, request.options)}
     rulers: dict[str | None, list[Request]] = {None: []}
     for name, settings in request.packages.items():
-        above = (other for other in (*others, *request.rulers) if other.rules(request, name))
-        rulers[name] = sorted(above, key=partial(Request.authority, package=name))
-        theirs = [
-            Options(r.packages[name].imposed, r.options) for r in rulers[name] if name in r.packages
-        ]
+        speakers = (other for other in (*others, *request.rulers) if other.rules(request, name))
+        rulers[name] = sorted(speakers, key=partial(Request.authority, package=name))
+        above = [r for r in rulers[name] if r.authority(name) > request.authority(name)]
+        theirs = [Options(r.packages[name].imposed, r.options) for r in above if name in r.packages]
         options[name] = Options({**request.defaults, **settings.defaults}, request.options, theirs)
     judges = {k: Judge(v, ask and partial(ask, v, beside), environ) for k, v in options.items()}
     # The second variable is `bisect`'s own, and has long ids only.
@@ -83,11 +82,7 @@ def make_plan(
     forced_off |= dict.fromkeys(listed_in("PATCH_REGISTRY_BISECT"), "by PATCH_REGISTRY_BISECT")
     decisions = []
     for patch in request.patches:
-        off = request.disabled.get(patch.id)
-        for ruler in (ruler for ruler in rulers[patch.package] if patch.id in ruler.overrides):
-            patch = patch._replace(**ruler.overrides[patch.id])
-            if "enabled" in ruler.overrides[patch.id]:
-                off = None if patch.enabled else f"by the user of {ruler.file or patch.package}"
+        patch, off = _overruled(patch, request, rulers[patch.package])
         try:
             off, judge = forced_off.get(patch.id, off), judges[patch.package]
             decisions.append(Decision(patch, "disabled", off) if off else _decide(patch, judge))
@@ -95,6 +90,20 @@ def make_plan(
             raise ConstraintError(f"{patch.label()}: {error}") from error.__cause__
     to_bind = tuple(decision.to_bind for decision in decisions if decision.state == "pending")
     return Plan(request, options, tuple(decisions), to_bind, beside)
+
+
+def _overruled(patch: Patch, request: Request, rulers: list[Request]) -> tuple[Patch, str | None]:
+    """A package's patch as its users want it, and who has switched it off if anyone has."""
+    off, package = request.disabled.get(patch.id), patch.package or ""
+    for ruler in rulers:
+        fields = ruler.overrides.get(patch.id, {})
+        if ruler.authority(package) > request.authority(package):
+            patch = patch._replace(**fields)
+        elif fields.get("enabled", True) or "enabled" in request.overrides.get(patch.id, {}):
+            continue
+        if "enabled" in fields:
+            off = None if fields["enabled"] else f"by the user of {ruler.file}"
+    return patch, off
 
 
 def _decide(patch: Patch, judge: Judge) -> Decision:

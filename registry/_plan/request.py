@@ -33,6 +33,7 @@ class Request(NamedTuple):
     name: str | None = None  # its manifest's
     packages: Mapping[str, Settings] = {}
     overrides: Mapping[str, Mapping[str, Any]] = {}  # of packages' patches: fields by long id
+    declared: tuple[str, ...] = ()  # the ids of all their patches, selected or not
     rulers: tuple[Any, ...] = ()  # requests that have a say in it, though they are not applied
 
     def authority(self, package: str) -> tuple[bool, bool, bool]:
@@ -40,10 +41,17 @@ class Request(NamedTuple):
         return self.launched, self.name != package, self.account == 0
 
     def rules(self, other: "Request", package: str) -> bool:
-        speaks = package in self.packages or any(
-            i.startswith(f"{package}/") for i in self.overrides
-        )
-        return speaks and self.authority(package) > other.authority(package)
+        """Whether it has a say in another's patches of a package. Any user can say `off`."""
+        overrides = any(id_.startswith(f"{package}/") for id_ in self.overrides)
+        if self.authority(package) > other.authority(package):
+            return overrides or package in self.packages
+        return overrides and self.name != package
+
+    def is_kin(self, other: "Request") -> bool:
+        """Whether both are for the same profiles of one manifest and registry."""
+        mine, theirs = ((r.account, r.file, {*r.profiles}) for r in (self, other))
+        # A package that applies its manifest does not switch off what the user started it with.
+        return mine == theirs and (not self.name or self.launched == other.launched)
 
 
 def read_request(
@@ -75,7 +83,7 @@ def read_request(
     for sentence in Options(request.defaults, options).misspelt({*request.defaults, *tested}):
         warn(sentence)
     if request.packages and manifest and os.environ.get("PATCH_REGISTRY_MANIFEST"):
-        users = select(_load(None))._replace(patches=(), launched=True)
+        users = select(_load(None))._replace(patches=(), excludes={}, launched=True)
         request = request._replace(rulers=(users,))
     return request._replace(patches=patches, options=options)
 
@@ -94,11 +102,10 @@ def _switched(
     ids: dict[str, list[str]] = {"enable": [], "disable": []}
     for source, name in ((key, name) for key, names in switches.items() for name in names):
         found = meanings(name, known, declared.name)
-        is_foreign = "/" in name and name.partition("/")[0] not in declared.packages
         if len(found) > 1:
             problems.append(f"{declared.file}: {ambiguity(name, found)}")
-        elif found or (is_foreign and source == "disable"):
-            ids[source] += found or [name]
+        elif found:
+            ids[source] += found
         else:
             text = f"there is no patch {name!r}, which {source} names.{near(name, known)}"
             problems.append(f"{declared.file}: {text}")
@@ -162,7 +169,10 @@ def select(
         overrides[id_] = {**overrides.get(id_, {}), "enabled": id_ not in disable}
     patches = tuple(in_order(chosen, lambda patch: patch))
     request = Request(manifest.file, named, patches, defaults, disabled, excludes, manifest.folders)
-    return request._replace(name=manifest.name, packages=packages, overrides=overrides)
+    declared = tuple(patch.id for patch in manifest.patches.values() if patch.package)
+    return request._replace(
+        name=manifest.name, packages=packages, overrides=overrides, declared=declared
+    )
 
 
 def _profiles(manifest: Manifest, names: Sequence[str]) -> tuple[str, ...]:

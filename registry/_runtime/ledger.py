@@ -17,7 +17,7 @@ from registry._binding import sources
 from registry._binding.binder import Binder
 from registry._binding.change import Change
 from registry._binding.records import Activation
-from registry._errors import PatchError, describe
+from registry._errors import ConflictError, PatchError, describe
 from registry._log import is_logging, logger
 from registry._model import Patch
 from registry._modules import ABSENT
@@ -25,7 +25,7 @@ from registry._plan.conflicts import clashes, conflict, refuse_conflicting_profi
 from registry._plan.options import Options, equal
 from registry._plan.plan import Plan, make_plan
 from registry._plan.request import Request, in_order
-from registry._runtime.notices import announce, check_in_time
+from registry._runtime.notices import announce, check_in_time, check_overrides
 from registry._runtime.originals import unpatched_environment
 
 _serials = count()
@@ -58,14 +58,6 @@ class Entry:
         self.failure: str | None = None
         self.on_failure: Callable[[BaseException], None] | None = None
         self.handle: Any = None  # the Transaction that users know it by
-
-    def is_kin(self, other: "Entry") -> bool:
-        """Whether both are for the same profiles of one manifest and registry."""
-        mine, theirs = self.plan.request, other.plan.request
-        same_profiles = (mine.file, set(mine.profiles)) == (theirs.file, set(theirs.profiles))
-        # A package that applies its manifest does not switch off what the user started it with.
-        same_author = not mine.name or mine.launched == theirs.launched
-        return same_profiles and same_author and self.account is other.account
 
     def has_options_of(self, other: "Entry") -> bool:
         mine, theirs = self.plan.options, other.plan.options
@@ -107,10 +99,9 @@ class Ledger:
 
     def plan(self, request: Request, among: Sequence[Entry], *, calls: bool = False) -> Plan:
         """The plan for this process. With `calls`, the predicates of its conditions are asked."""
-        environ, others = (
-            unpatched_environment(self.binder.records),
-            [e.plan.request for e in among],
-        )
+        others = [entry.plan.request for entry in _rulers(request, among)]
+        check_overrides(request, [*others, *request.rulers])
+        environ = unpatched_environment(self.binder.records)
         return make_plan(request, environ, self._ask if calls else None, others)
 
     def _ask(self, options: Options, beside: Mapping[str, str], predicate: str) -> Any:
@@ -133,7 +124,7 @@ class Ledger:
             if patch.before_import and self.key(new, patch) not in self.active:
                 check_in_time(patch)
         self.binder.prepare(new.plan.to_bind)
-        kin = [old for old in self.open if old.is_kin(new)]
+        kin = [old for old in self.open if old.plan.request.is_kin(request)]
         alike = [
             old
             for old in kin
@@ -156,7 +147,9 @@ class Ledger:
                 result.repeated_by.add(get_ident())
             for old in switched:
                 old.replaced = old.replaced if old.blocks else ()  # no block will return to those
-            account.failed = tuple(old for old in account.failed if not old.is_kin(new))
+            account.failed = tuple(
+                old for old in account.failed if not old.plan.request.is_kin(request)
+            )
         except BaseException:
             if self.entries(account) != before:
                 self.restore(account, before)
@@ -278,6 +271,11 @@ class Ledger:
         for entry in entries:
             for patch in entry.plan.to_bind:
                 rival = wanted.get(key := self.key(entry, patch))
+                if rival and rival[1].file != patch.file:
+                    raise ConflictError(
+                        f"{patch.label()}: {rival[1].file} has a patch of this id too. Two "
+                        "manifests cannot have one `name`."
+                    )
                 if not rival or say(rival[2], patch) < say(entry, patch):  # it keeps its place
                     wanted[key] = key, patch, entry
         return in_order(list(wanted.values()), lambda row: row[1])
@@ -308,7 +306,13 @@ def origin(patch: Patch) -> object:
 
 
 def _rulers(request: Request, entries: Sequence[Entry]) -> list[Entry]:
-    return [e for e in entries if any(e.plan.request.rules(request, p) for p in request.packages)]
+    """The transactions that have a say in the patches of a request's packages."""
+    others = (entry for entry in entries if not entry.plan.request.is_kin(request))
+    return [
+        entry
+        for entry in (others if request.packages else ())
+        if any(entry.plan.request.rules(request, name) for name in request.packages)
+    ]
 
 
 def _swap(entries: Sequence[Entry], old: Sequence[Entry], new: Sequence[Entry]) -> list[Entry]:

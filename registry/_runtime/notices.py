@@ -2,12 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterable
 
-from registry._errors import ConstraintError
+from registry._errors import ConstraintError, suggest
 from registry._log import warn, warn_once
 from registry._model import Patch, split_path
 from registry._modules import prefixes, spec_in_use
 from registry._plan.plan import Plan
+from registry._plan.request import Request
 
 
 def announce(plan: Plan) -> None:
@@ -34,6 +36,15 @@ def check_in_time(patch: Patch) -> None:
         if patch.required:
             raise ConstraintError(text)
         warn(text)
+
+
+def check_overrides(request: Request, rulers: Iterable[Request]) -> None:
+    """A user's manifest may override a package that it does not include, and so cannot check."""
+    for ruler in rulers:
+        for id_ in ruler.overrides.keys() - {*request.declared}:
+            if id_.partition("/")[0] == request.name:
+                near = suggest(id_, request.declared)
+                warn_once(f"{ruler.file}: there is no patch {id_!r} to override.{near}")
 
 
 def _warn_of_main(plan: Plan) -> None:

@@ -3,9 +3,10 @@
 import atexit
 import sys
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from registry._binding.journal import spelling
-from registry._binding.locate import Found, Locator
+from registry._binding.locate import Found, Locator, is_absent
 from registry._binding.records import Activation, Binding, Slot
 from registry._log import is_first_rank, is_logging, logger, warn
 from registry._model import same
@@ -76,7 +77,7 @@ def warn_of_losses() -> None:
         package, needed = binding.names[0], not (binding.target.create or binding.target.optional)
         if state == "displaced":
             warn(binding.say(f"it was not in effect when this process ended: {note}."))
-        elif needed and binding.is_near and not binding.current_parts():
+        elif needed and binding.is_pattern and _has_missed(binding):
             warn(binding.say("it matched nothing in the modules that this process imported."))
         elif (
             binding.activation.patient
@@ -86,6 +87,16 @@ def warn_of_losses() -> None:
         ):
             program = " ".join(sys.orig_argv[1:3])
             warn(binding.say(f"the process `{program}` never had a package {package!r}."))
+
+
+def _has_missed(pattern: Binding) -> bool:
+    """Whether it has no match, though its modules have run or its literal beginning is wrong."""
+    literal = [*takewhile(lambda name: "*" not in name, pattern.names)]
+    is_wrong = literal[1:] and is_absent(
+        Locator(ledger.binder.records).path([*literal, "__name__"])
+    )
+    has_run = pattern.is_near or (is_wrong and literal[0] in sys.modules)
+    return bool(has_run) and not pattern.current_parts()
 
 
 def _uniform(decision: Decision, state: State, detail: str) -> PatchReport:
@@ -122,7 +133,10 @@ def _observe(decision: Decision, activation: Activation, holders: Holders | None
         notes += remarks[:MAX_NOTES] + [f"and {more} more of {path}"] * (more > 0)
     states = [row.state for found in rows.values() for row in found]
     state = min(states, key=_WORST_FIRST.index, default="applied")
-    targets = tuple(row for target in decision.patch.targets for row in rows[target.path])
+    # Another registry may have applied a later version of a package's manifest.
+    is_current = all(target.path in rows for target in decision.patch.targets)
+    declared = (decision.patch if is_current else activation.patch).targets
+    targets = tuple(row for target in declared for row in rows[target.path])
     return PatchReport(decision.patch.id, state, _join([*notes, *_asides(decision)]), targets)
 
 
@@ -130,6 +144,8 @@ def state_of(binding: Binding) -> tuple[State, str]:
     path = binding.target.path
     if binding.skipped:
         return "skipped", f"{path}: {binding.skipped}"
+    if binding.target.like and binding.overriding_class():
+        return "skipped", f"{path}: its class is replaced, so it is not like the reference"
     if binding.is_pattern:
         if isinstance(binding.reference, str):
             return "skipped", binding.reference

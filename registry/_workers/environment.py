@@ -27,14 +27,15 @@ def for_requests(requests: Sequence[Request]) -> dict[str, str]:
 
 def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
     stranded: list[str] = []
-    requests = []
+    requests: list[Request] = []
     read = _options_read(plans)
     for plan in plans:
         if plan.request.file == "registry.compat":
             names = ", ".join(patch.id for patch in plan.request.patches)
             warn(f"workers get registry.compat's patches only by importing your adaptor: {names}.")
         else:
-            requests.append(_request(plan, read, stranded))
+            # Its rulers as requests of their own, for the package's own apply in the worker.
+            requests += (*plan.request.rulers, _request(plan, read, stranded))
     if not requests:
         return {}
     if stranded:

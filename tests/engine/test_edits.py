@@ -167,3 +167,4 @@ def test_worker_runs_the_edit_which_the_audit_counts_and_a_traceback_shows(proje
     result = project.cli("run", "--audit", "--", sys.executable, "-c", "import up; up.f(1)")
     assert "return b / 0" in result.stderr
     assert "called once   fix: up.f" in result.stderr
+    assert "not reached" not in result.stderr

@@ -68,7 +68,7 @@ def test_like_keeps_the_true_copies_and_says_where_the_others_differ(zoo, import
     assert len(targets()) == 2
     registry.revert()
     assert qwen.QwenNorm().forward(1) == 2
-    assert "__init__" not in vars(SourceFileLoader)
+    assert "exec_module" not in vars(SourceFileLoader)
 
 
 def test_pattern_imports_nothing_unless_it_is_eager(zoo):
@@ -221,3 +221,49 @@ def test_each_of_two_references_on_one_pattern_is_held_against_the_lock(zoo):
     zoo.write("zoo/llama.py", LLAMA.replace("2", "22"))
     with pytest.raises(registry.TargetError, match="changed since it was locked"):
         registry.apply(strict=True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("like", "result", "state"), [("", "fused", "applied"), (LIKE, "own", "skipped")]
+)
+def test_match_whose_class_another_patch_replaces(zoo, order, like, result, state):
+    zoo.modules(classes="class Norm:\n    def forward(self, x): return 'own'")
+    zoo.targets(f"zoo.q*.*Norm.forward: {{replace: fixes.fused, {like}}}")
+    zoo.manifest("patches: {cls: {targets: {zoo.qwen.QwenNorm: classes.Norm}}}", "cls.yaml")
+    from zoo import qwen
+
+    applied = {
+        name: registry.apply(manifest=name) for name in ("patches.yaml", "cls.yaml")[::order]
+    }
+    assert (qwen.QwenNorm().forward(1), list(targets().values())) == (result, [state])
+    applied["cls.yaml"].revert()
+    assert (qwen.QwenNorm().forward(1), list(targets().values())) == ("fused", ["applied"])
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_loader_that_was_made_before_the_apply(zoo, monkeypatch, lazy):
+    zoo.targets(PATTERN)
+    spec = importlib.util.find_spec("zoo.qwen")
+    module = importlib.util.module_from_spec(spec)
+    monkeypatch.setitem(sys.modules, spec.name, module)
+    (importlib.util.LazyLoader(spec.loader) if lazy else spec.loader).exec_module(module)
+    registry.apply()
+    if not lazy:
+        spec.loader.exec_module(module)
+    assert module.QwenNorm().forward(1) == "fused"
+
+
+def test_eager_pattern_finds_a_namespace_package(zoo):
+    zoo.write("zoo/more/mini.py", LLAMA)
+    zoo.targets("zoo.**.mini.*Norm.forward: fixes.fused")
+    registry.apply(lazy=False)
+    assert targets() == {"zoo.more.mini.LlamaNorm.forward": "applied"}
+
+
+@pytest.mark.parametrize(("package", "warns"), [("mroe", True), ("more", False)])
+def test_typo_before_the_first_wildcard_is_named_at_exit(zoo, package, warns):
+    zoo.write("zoo/more/__init__.py")
+    zoo.targets(f"zoo.{package}.*.*Norm.forward: fixes.fused")
+    errors = zoo.run(sys.executable, "-c", "import registry, zoo; registry.apply()").stderr
+    assert ("it matched nothing" in errors) == warns

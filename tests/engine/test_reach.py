@@ -26,7 +26,7 @@ UP = """
                 KEYWORD(), holder.step()}
 
     def g(): return "old"
-    STEPS = (g,)
+    STEPS, cached = (g,), functools.lru_cache(g)
     closed = (lambda kept: lambda: kept())(g)
 
     class Base:
@@ -34,6 +34,9 @@ UP = """
         @staticmethod
         def static(): return "old"
     class Heir(Base): pass
+    class Twin:
+        static = None
+        def method(self): return "twin"
     class Hooked:
         def __init__(self, model): self.saved, self.static = model.method, model.static
 """
@@ -52,6 +55,10 @@ FIXES = """
     def with_helper(original):
         helper = Callable(original)
         return lambda: helper()
+    def with_table(original):
+        kept = {"f": functools.partial(original)}
+        return lambda: "new " + kept["f"]()
+    def shared(*args): return "shared"
     class Other: pass
 """
 
@@ -66,7 +73,10 @@ def up(project):
     "action",
     [
         *(f"replace: fixes.{name}" for name in ("new", "by_default", "by_table")),
-        *(f"wrap: fixes.{name}" for name in ("closure", "as_partial", "Callable", "with_helper")),
+        *(
+            f"wrap: fixes.{name}"
+            for name in ("closure", "as_partial", "Callable", "with_helper", "with_table")
+        ),
     ],
 )
 def test_deep_reaches_each_holder_but_the_patchs_own(project, up, action):
@@ -115,6 +125,15 @@ def test_deep_on_an_inherited_method_leaves_the_base_class(project, up):
     assert (base.saved(), up.Base().method(), heir.saved()) == ("old", "old", "new old")
 
 
+def test_deep_revert_tells_apart_the_targets_that_share_a_replacement(project, up):
+    project.targets("up.*.method: {replace: fixes.shared, aliases: deep}")
+    transaction = registry.apply()
+    hooks, table = [up.Hooked(cls()) for cls in (up.Heir, up.Twin)], {"f": up.Twin.method}
+    with pytest.warns(registry.PatchWarning, match="which several targets share"):
+        transaction.revert()
+    assert [*(hook.saved() for hook in hooks), table["f"]()] == ["old", "twin", "shared"]
+
+
 def test_deep_names_what_it_cannot_rewrite(project, up):
     project.targets(
         "up.g: {wrap: fixes.closure, aliases: deep}",
@@ -123,7 +142,7 @@ def test_deep_names_what_it_cannot_rewrite(project, up):
     with pytest.warns(registry.PatchWarning) as caught:
         registry.apply()
     assert [str(warning.message).partition("`deep`: ")[2] for warning in caught] == [
-        "the closure of up.closed; up.STEPS[0].",
+        "the closure of up.closed; the wrapper up.cached; up.STEPS[0].",
         "subclass up.Heir.",
     ]
 

@@ -151,3 +151,48 @@ def test_bisect_learns_the_patches_from_a_first_run(frameworks):
     code = "import job, up; assert up.g() == 'g'"
     result = frameworks.cli("bisect", "--json", "--", PYTHON, "-c", code)
     assert json.loads(result.stdout)["culprits"] == ["beta/fast"]
+
+
+def test_manifest_of_the_variable_rules_in_a_worker_that_lacks_the_variable(
+    frameworks, monkeypatch
+):
+    frameworks.manifest(OFF, "mine.yaml")
+    with monkeypatch.context() as patch:
+        patch.setenv("PATCH_REGISTRY_MANIFEST", "mine.yaml")
+        importlib.import_module("alpha")
+    assert frameworks.python("import job", env=registry.worker_env()) == "f beta(g)"
+
+
+def test_off_holds_against_another_manifest_that_includes_the_package(frameworks):
+    frameworks.manifest(OFF, "off.yaml")
+    frameworks.manifest(ALPHA)
+    code = "import registry; registry.apply(manifest='off.yaml'); import job"
+    assert frameworks.cli("run", "--", PYTHON, "-c", code).stdout == "f beta(g)\n"
+    registry.apply(manifest="off.yaml")
+    assert registry.apply().report["alpha/fast"].state == "disabled"
+
+
+def test_applying_again_without_disable_switches_on(frameworks):
+    frameworks.manifest(ALPHA)
+    registry.apply(disable="fast")
+    assert registry.apply().report["alpha/fast"].state == "pending"
+
+
+def test_misspelt_override_is_a_warning_once_the_package_applies(frameworks):
+    frameworks.manifest(OFF.replace("fast", "fsat"))
+    registry.apply()
+    with pytest.warns(registry.PatchWarning, match="to override. Did you mean 'alpha/fast'"):
+        importlib.import_module("alpha")
+
+
+def test_default_in_effect_stays_when_an_older_registry_brings_another(frameworks):
+    importlib.import_module("alpha")
+    registry.apply(manifest="beta:npu/patches.yaml")
+    assert os.environ["SOME_TIMEOUT"] == "alpha"
+
+
+def test_two_manifests_cannot_have_one_name(frameworks):
+    importlib.import_module("alpha")
+    frameworks.manifest("name: alpha\npatches: {fast: {targets: {up.g: alpha.fix.new}}}")
+    with pytest.raises(registry.ConflictError, match="cannot have one `name`"):
+        registry.apply()
