@@ -196,7 +196,9 @@ class Provenance:
             return False
         rivals = self.slots_of(slot.value)
         taken = (key for rival in rivals for key in (*rival.claims, *rival.bystanders))
-        is_shared = sum(rival.value is slot.value for rival in rivals) > 1  # as a pattern's is
+        # A pattern's matches share one replacement, and a guess could restore another's original.
+        known = (self._by_object or {}).get(id(slot.value), ())
+        is_shared = any(s.value is slot.value and s.base is not slot.base for s in known)
         return not is_shared and all(name != place.name for _, name in taken)
 
     def unpatched(self, place: Place, value: Any) -> Any:

@@ -209,7 +209,8 @@ def is_frozen() -> bool:
 
 def _referrers(objects: list[Any]) -> list[Any]:
     if len(objects) <= 256:
-        return gc.get_referrers(*objects)
+        arguments = tuple(objects)  # which Python 3.13 counts among the referrers
+        return [parent for parent in gc.get_referrers(*arguments) if parent is not arguments]
     # That compares each reference with each object. For many objects, a set is quicker.
     ids, heap = set(map(id, objects)), gc.get_objects()
     found: list[Any] = []

@@ -267,3 +267,12 @@ def test_typo_before_the_first_wildcard_is_named_at_exit(zoo, package, warns):
     zoo.targets(f"zoo.{package}.*.*Norm.forward: fixes.fused")
     errors = zoo.run(sys.executable, "-c", "import registry, zoo; registry.apply()").stderr
     assert ("it matched nothing" in errors) == warns
+
+
+def test_global_of_unknown_origin_is_not_given_another_matchs_original(zoo):
+    zoo.modules(zoo="", zoo__other="def scale(x): return 'other'")
+    zoo.modules(user="import zoo.qwen, zoo.other\ntaken = getattr(zoo.other, 'scale')")
+    zoo.targets("zoo.*.scale: fixes.fused")
+    with registry.apply():
+        import user
+    assert user.taken is sys.modules["fixes"].fused
