@@ -197,7 +197,8 @@ class Provenance:
         rivals = self.slots_of(slot.value)
         taken = (key for rival in rivals for key in (*rival.claims, *rival.bystanders))
         # A pattern's matches share one replacement, and a guess could restore another's original.
-        known = (self._by_object or {}).get(id(slot.value), ())
+        is_match = any(binding.whole for binding in slot.layers)
+        known = (self._by_object or {}).get(id(slot.value), ()) if is_match else ()
         is_shared = any(s.value is slot.value and s.base is not slot.base for s in known)
         return not is_shared and all(name != place.name for _, name in taken)
 
