@@ -22,6 +22,9 @@ profiles:
   npu-fsdp2:
     description: FSDP2 through Accelerate or Trainer on an Ascend NPU.
     patches: [fsdp2-fp32-cast]
+  npu-transformers:
+    description: Ascend's fused operators in every Transformers family that has Llama's code.
+    patches: [npu-rms-norm, npu-rotary, npu-swiglu]
   fp8:
     description: FP8 training with torchao if it is installed, else with Transformer Engine.
     conflicts: [fp8-torchao, fp8-te]
@@ -102,6 +105,58 @@ patches:
         wrap: registry.patches.fsdp2_frozen.among_trainable_parameters
         when:
           packages: {torch: ">=2.6,<2.8"}
+
+  npu-rms-norm:
+    reason: Transformers computes RMSNorm in several operators, where Ascend has a fused one.
+    upstream: &llama https://github.com/huggingface/transformers/blob/main/src/transformers/models/llama/modeling_llama.py
+    remove_when: Transformers calls npu_rms_norm itself.
+    verified: &fused-verified >-
+      Real Transformers 4.53.3, 4.57.1, 5.2.0 and 5.27.1 on an emulated NPU, whose operators follow
+      Ascend's published formulas and limits. Not on an Ascend card.
+    when:
+      device: npu
+      packages: {transformers: ">=4.53"}
+    targets:
+      "transformers.models.*.modeling_*.*RMSNorm.forward":
+        wrap: registry.patches.npu_transformers.fuse_rms_norm
+        like: transformers.models.llama.modeling_llama.LlamaRMSNorm.forward
+        tested_references: [30a2611c1a7c5ab5e29e]
+        compare: true
+        optional: true  # a job need not have such a layer
+
+  npu-rotary:
+    reason: >-
+      Transformers applies the rotary embedding in several operators, where Ascend has a fused one.
+    upstream: *llama
+    remove_when: Transformers calls npu_rotary_mul itself.
+    verified: *fused-verified
+    when:
+      device: npu
+      # Ascend's release 6.0, which is for older torch, takes only heads of size 128.
+      packages: {transformers: ">=4.53", torch: ">=2.6"}
+    targets:
+      "transformers.models.*.modeling_*.apply_rotary_pos_emb":
+        wrap: registry.patches.npu_transformers.fuse_rotary
+        like: transformers.models.llama.modeling_llama.apply_rotary_pos_emb
+        tested_references: [4cfbfe2a8cb61a1962a3, 2ba991af0533d153825f]  # Transformers 4, and 5
+        compare: true
+        optional: true
+
+  npu-swiglu:
+    reason: Transformers computes SiLU and its product apart, where Ascend has a fused operator.
+    upstream: *llama
+    remove_when: Transformers calls npu_swiglu itself.
+    verified: *fused-verified
+    when:
+      device: npu
+      packages: {transformers: ">=4.53"}
+    targets:
+      "transformers.models.*.modeling_*.*MLP.forward":
+        wrap: registry.patches.npu_transformers.fuse_swiglu
+        like: transformers.models.llama.modeling_llama.LlamaMLP.forward
+        tested_references: [ccb4062445492d4eabca]
+        compare: true
+        optional: true
 
   fp8-torchao-backend:
     reason: >-

@@ -35,6 +35,9 @@ if _real := _find_real():
     _real.loader.exec_module(sys.modules[__name__])
 else:
     from . import _collectives, _kernels, _memory, npu
+    from ._fused import npu_rms_norm as npu_rms_norm
+    from ._fused import npu_rotary_mul as npu_rotary_mul
+    from ._fused import npu_swiglu as npu_swiglu
 
     EMULATED = True
     npu.install()
