@@ -1,1 +1,1 @@
-"""`run --audit`: which patches were bound and called, across all processes of a command."""
+"""`run --audit` and `--compare`: what the patches did, across all processes of a command."""

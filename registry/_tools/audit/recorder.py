@@ -24,12 +24,14 @@ from registry._modules import ABSENT, inherited
 from registry._plan.plan import Plan
 from registry._runtime.ledger import ledger
 from registry._runtime.registry import default
+from registry._tools.audit.comparison import Comparison, Trial, thread
+from registry._tools.audit.isolation import is_a
 
 # Each target has two numbers in a process's file: one of these, and its calls.
 UNBOUND, BOUND, COUNTED = range(3)
 MAX_TARGETS = 2**20  # the file is sparse, so unused room costs nothing
 _IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
-MODE_FILE = "mode"  # `list` the patches that are applied, or `count` their calls too
+MODE_FILE = "mode"  # `list` the patches that are applied, `count` their calls, or `compare` too
 
 
 class Row(NamedTuple):
@@ -41,6 +43,8 @@ class Row(NamedTuple):
     where: str
     state: str  # as planned
     detail: str
+    compare: bool
+    pattern: str = ""  # of which it is a match
 
 
 def rows_of(plan: Plan) -> Iterator[Row]:
@@ -49,23 +53,26 @@ def rows_of(plan: Plan) -> Iterator[Row]:
         for target in (*decision.patch.settings(), *decision.patch.targets):
             detail = decision.left_out.get(target.path, decision.detail)
             layer, seen[target.path] = seen[target.path], seen[target.path] + 1
-            yield Row(decision.patch.id, target.path, layer, target.where, decision.state, detail)
+            key = decision.patch.id, target.path, layer
+            yield Row(*key, target.where, decision.state, detail, target.compare is not None)
 
 
 def start(folder: str) -> None:
     if not os.path.isdir(folder):  # another host, or the audit has ended
         return
-    recorder = _Recorder(folder)
+    mode = Path(folder, MODE_FILE).read_text()
+    recorder = _Recorder(folder, compares=mode == "compare")
     ledger.observer = recorder.meet
     os.register_at_fork(after_in_child=recorder.forked)
-    if Path(folder, MODE_FILE).read_text() != "list":
+    if mode != "list":
         ledger.binder.observer = recorder.observe
         atexit.register(recorder.finish)
 
 
 class _Recorder:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, compares: bool) -> None:
         self.folder = folder
+        self.compares = compares
         self.rows: list[Row] = []
         self.positions: dict[tuple[object, ...], int] = {}
         self.counted_classes: set[tuple[type, int]] = set()
@@ -99,14 +106,16 @@ class _Recorder:
             self.rows += new
             self._save(new)
 
-    def _save(self, rows: list[Row]) -> None:
-        with suppress(FileNotFoundError), open(f"{self.file}.rows", "a") as stream:
+    def _save(self, rows: Iterable[object], suffix: str = "rows") -> None:
+        with suppress(FileNotFoundError), open(f"{self.file}.{suffix}", "a") as stream:
             stream.writelines(f"{json.dumps(row)}\n" for row in rows)
 
     def _position(self, binding: Binding) -> int:
         target, siblings = binding.target, binding.activation.bindings[: binding.index]
         layer = 0 if binding.whole else sum(b.target.path == target.path for b in siblings)
-        row = Row(binding.activation.patch.id, target.path, layer, target.where, "pending", "")
+        key = binding.activation.patch.id, target.path, layer
+        pattern = binding.whole.target.path if binding.whole else ""
+        row = Row(*key, target.where, "pending", "", target.compare is not None, pattern)
         self._add([row])
         return self.positions[row[:3]]
 
@@ -121,7 +130,13 @@ class _Recorder:
         if isinstance(result, type):
             self._count_methods(result, position)
         elif callable(function := unwrap(result)) and not binding.is_module:
-            counted = self._counting(function, position)
+            call, tolerances = function, binding.target.compare
+            if self.compares and tolerances is not None and callable(original):
+                record = functools.partial(self._record, self.rows[position // 2])
+                call = Comparison(function, original, tolerances, record)
+            counted = self._counting(function, position, call)
+            if is_a(function, "torch.nn", "Module"):
+                return _as_layer(counted, function)
             # It is pickled by name, and the original's is the one that leads to it.
             for name in ("__module__", "__qualname__"):
                 setattr(counted, name, getattr(original, name, getattr(counted, name)))
@@ -132,10 +147,17 @@ class _Recorder:
             self.numbers[position] = BOUND
         return result
 
-    def _counting(self, function: Any, position: int) -> Any:
+    def _record(self, row: Row, trial: Trial) -> None:
+        self._save([(row[:3], trial)], "trials")
+
+    def _counting(self, function: Any, position: int, call: Any) -> Any:
+        """What looks like `function`, and passes the job's calls to `call`."""
+
         def plain(*args: Any, **kwargs: Any) -> Any:
+            if thread.is_aside:
+                return function(*args, **kwargs)
             self.numbers[position + 1] += 1
-            return function(*args, **kwargs)
+            return call(*args, **kwargs)
 
         def generator(*args: Any, **kwargs: Any) -> Any:
             return (yield from plain(*args, **kwargs))
@@ -169,9 +191,9 @@ class _Recorder:
                 following(this, *args, **kwargs)
 
         for name, raw in {"__init__": initialise, **vars(cls)}.items():
-            if isinstance(unwrap(raw), FunctionType):
-                place = Attribute(cls, name)
-                Journal().write(place, keep_kind(self._counting(unwrap(raw), position), raw, place))
+            if isinstance(method := unwrap(raw), FunctionType):
+                place, counted = Attribute(cls, name), self._counting(method, position, method)
+                Journal().write(place, keep_kind(counted, raw, place))
 
     def finish(self, with_references: bool = True) -> None:
         if not os.path.isdir(self.folder):
@@ -179,3 +201,16 @@ class _Recorder:
         patches = default.status(deep=with_references, process=True).to_dict()["patches"]
         with open(f"{self.file}.json", "w", encoding="utf-8") as stream:
             json.dump(patches, stream)
+
+
+def _as_layer(counted: Any, layer: Any) -> Any:
+    """A torch layer stays one, with the same state, as its users may make more of its class."""
+    base = type(layer)
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return counted(*args, **kwargs) if self is twin else base.__call__(self, *args, **kwargs)
+
+    members = {"__call__": call, "__module__": base.__module__}
+    twin: Any = object.__new__(type(base.__name__, (base,), members))
+    object.__setattr__(twin, "__dict__", vars(layer))
+    return twin

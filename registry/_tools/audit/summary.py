@@ -1,25 +1,24 @@
 """Adding up what the processes of an audit recorded."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from registry._model import meanings
-from registry._patterns import covers, is_pattern
-from registry._tools.audit.recorder import COUNTED, UNBOUND, Row
-
-FINDINGS = ("never bound", "never called", "displaced")
+from registry._tools.audit.comparison import Trial
+from registry._tools.audit.recorder import COUNTED, MODE_FILE, UNBOUND, Row
 
 
 def tallies(folder: Path) -> Iterator[tuple[Row, int, int]]:
     """Each target of each process, oldest first, with how it was bound and its calls."""
     for file in sorted(folder.glob("*.counts.rows")):
-        *lines, _ = file.read_text().split("\n")  # a process may be killed in the middle of one
+        lines = _lines(file)
         with file.with_suffix("").open("rb") as stream:
             numbers = memoryview(stream.read(16 * len(lines))).cast("Q")
         for index, line in enumerate(lines):
-            yield Row(*json.loads(line)), numbers[2 * index], numbers[2 * index + 1]
+            yield Row(*line), numbers[2 * index], numbers[2 * index + 1]
 
 
 def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> dict[str, Any]:
@@ -38,11 +37,10 @@ def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> 
         _, most, earlier = totals.get(row[:3], (row, UNBOUND, 0))
         totals[row[:3]] = row, max(most, binding), earlier + calls
     targets = []
+    matched = {(row.patch, row.pattern) for row, _, _ in totals.values()}
+    trials = _trials(folder) if Path(folder, MODE_FILE).read_text() == "compare" else None
     for row, binding, calls in totals.values():
-        if is_pattern(row.target) and any(
-            patch == row.patch and path != row.target and covers(row.target, path)
-            for patch, path, _ in totals
-        ):
+        if (row.patch, row.target) in matched:
             continue  # its matches stand for it
         if (row.patch, row.target) in displaced:
             state = "displaced"
@@ -52,7 +50,12 @@ def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> 
             state = "never bound" if binding == UNBOUND else "bound"
         detail = details.get(row.patch, row.detail) if state == "never bound" else ""
         entry = {"patch": row.patch, "target": row.target, "state": state, "calls": calls}
-        targets.append({**entry, "detail": detail, "declared_at": row.where})
+        entry |= {"detail": detail, "declared_at": row.where}
+        if row.pattern:
+            entry["pattern"] = row.pattern
+        if row.compare and trials is not None:
+            entry["compare"] = _verdict(trials.get(row[:3], []))
+        targets.append(entry)
     held = ((p["id"], target) for p in reports for target in p["targets"])
     kept = sorted({(id_, t["target"], words) for id_, t in held for words in t.get("holders", ())})
     processes = list(folder.glob("*.counts"))
@@ -68,20 +71,39 @@ def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> 
     }
 
 
-def render(audit: dict[str, Any]) -> str:
-    lines = [f"patch-registry audit (Python processes: {audit['processes']})"]
-    for row in sorted(audit["targets"], key=lambda row: row["state"] in FINDINGS):
-        state = {0: row["state"], 1: "called once"}.get(row["calls"], f"{row['calls']} calls")
-        state = row["state"] if row["state"] in FINDINGS else state
-        detail = f" ({row['detail']})" if row["detail"] else ""
-        # A registered patch has its target's path for an id, and is known by its place.
-        name = row["declared_at"] if row["patch"] == row["target"] else row["patch"]
-        lines.append(f"  {state:<14}{name}: {row['target']}{detail}")
-    lines += (
-        f"  {'not reached':<14}{row['patch']}: {row['holder']} holds the original {row['target']}"
-        for row in audit["references"]
-    )
-    lines += (f"  {'never met':<14}{name}, which is to be disabled" for name in audit["never_met"])
-    if audit["cut_short"]:
-        lines.append(f"  {audit['cut_short']} did not exit normally: only their calls are known.")
-    return "\n".join(lines)
+def _trials(folder: Path) -> dict[tuple[object, ...], list[tuple[Path, Trial]]]:
+    """The compared calls of each target, with the process that made them."""
+    found = defaultdict(list)
+    for file in sorted(folder.glob("*.counts.trials")):
+        for key, trial in _lines(file):
+            found[tuple(key)].append((file, Trial(*trial)))
+    return found
+
+
+def _verdict(trials: list[tuple[Path, Trial]]) -> dict[str, Any]:
+    done = [trial for _, trial in trials if trial.agrees is not None]
+    by_shape = defaultdict(list)
+    for process, trial in trials:
+        if trial.agrees is not None:
+            by_shape[process, trial.shape].append(trial)
+    # A shape's fastest call is the one that warming up and other programs disturbed least.
+    seconds = sum(min(t.seconds for t in calls) for calls in by_shape.values())
+    original = sum(min(t.original_seconds for t in calls) for calls in by_shape.values())
+    wrong = [trial.detail for trial in done if not trial.agrees]
+    undone = [trial.detail for _, trial in trials if trial.agrees is None]
+    if done and undone:
+        undone = [f"{len(undone)} not compared: {undone[0]}"]
+    return {
+        "calls": len(done),
+        "agrees": not wrong if done else None,
+        "max_error": max((t.max_error for t in done if t.max_error is not None), default=None),
+        "speedup": original / seconds if seconds > 0 else None,
+        "detail": "; ".join(wrong[:1] + undone[:1])
+        if trials
+        else "no call of it could be run twice",
+    }
+
+
+def _lines(file: Path) -> list[Any]:
+    *lines, _ = file.read_text().split("\n")  # a process may be killed in the middle of one
+    return [json.loads(line) for line in lines]

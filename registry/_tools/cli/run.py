@@ -37,13 +37,18 @@ def run(
     audit: Annotated[
         bool, typer.Option("--audit", help="Count calls, and end with what had no effect.")
     ] = False,
+    compare: Annotated[
+        bool,
+        typer.Option("--compare", help="Audit, and run the originals of `compare` targets too."),
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Run a command with the profile active in each Python process below it."""
     from registry._tools.command import become, exit_like, require, supervise
 
+    audit = audit or compare
     if as_json and not audit:
-        raise typer.BadParameter("--json goes with --audit: without it, there is no result.")
+        raise typer.BadParameter("--json goes with --audit or --compare: only they have a result.")
     require(command)
     plan = plan_for(manifest, profile, option, enable, disable)
     request = plan.request._replace(strict=strict)
@@ -53,13 +58,17 @@ def run(
         become(command, variables_for(request))
 
     from registry._plan.request import listed_in
-    from registry._tools.audit import recorder, summary
+    from registry._tools.audit import recorder, summary, text
 
-    with recording_in("count") as (folder, recording):
+    with recording_in("compare" if compare else "count") as (folder, recording):
         status = supervise(command, variables_for(request) | recording, quiet=as_json)
         result = summary.summarise(folder, recorder.rows_of(plan), listed_in(DISABLE))
+    if compare and not any("compare" in target for target in result["targets"]):
+        print(
+            "patch-registry: no target has `compare: true`, so none was compared.", file=sys.stderr
+        )
     if as_json:
         print_json(result)
     else:
-        print(summary.render(result), file=sys.stderr)
+        print(text.render(result), file=sys.stderr)
     exit_like(status)
