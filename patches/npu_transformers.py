@@ -111,7 +111,10 @@ def _can_rotate(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> bool:
 def _is_bare_silu(activation: Any) -> bool:
     """Whether calling it computes SiLU and does nothing else, so that the call can be left out."""
     kind = type(activation)
-    is_transformers = (kind.__module__, kind.__name__) == ("transformers.activations", "SiLUActivation")
+    is_transformers = (kind.__module__, kind.__name__) == (
+        "transformers.activations",
+        "SiLUActivation",
+    )
     if not (is_transformers or kind is nn.SiLU):
         return activation is nn.functional.silu
     return "forward" not in vars(activation) and not any(

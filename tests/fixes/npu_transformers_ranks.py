@@ -19,6 +19,7 @@ from torch import nn
 from torch.distributed.tensor import Replicate, distribute_tensor, init_device_mesh
 
 import registry
+from registry._tools.audit import recorder
 from tests.support import scenarios
 
 PROFILE = "npu-transformers"
@@ -214,7 +215,11 @@ def hooks():
         "backward": lambda model, hook: [activation(model).register_full_backward_hook(hook)],
         "global": lambda model, hook: [nn.modules.module.register_module_forward_hook(hook)],
     }
-    results = {name: against_unpatched(partial(work, case)) for name, case in cases.items() if name != "global"}
+    results = {
+        name: against_unpatched(partial(work, case))
+        for name, case in cases.items()
+        if name != "global"
+    }
     with registry.apply(PROFILE), counting() as calls:
         work(cases["global"])
     return results | {"global": {"calls": calls, "error": 0}}
@@ -234,23 +239,36 @@ def lora_and_checkpointing():
     return [against_unpatched(lambda r=reentrant: step(adapted(r))) for reentrant in (True, False)]
 
 
-def sharded_training():
-    def work():
-        plugin = accelerate.FullyShardedDataParallelPlugin(
-            fsdp_version=2, auto_wrap_policy="transformer_based_wrap"
-        )
-        accelerator = accelerate.Accelerator(fsdp_plugin=plugin)
-        model = adapted(False, dtype=torch.bfloat16, device="cpu")
-        model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1))
-        tokens = TOKENS[accelerator.process_index, None].to(accelerator.device)
-        for _ in range(2):
-            model(input_ids=tokens, labels=tokens).loss.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        return {name: p.full_tensor() for name, p in model.named_parameters()}
+def train_sharded():
+    plugin = accelerate.FullyShardedDataParallelPlugin(
+        fsdp_version=2, auto_wrap_policy="transformer_based_wrap"
+    )
+    accelerator = accelerate.Accelerator(fsdp_plugin=plugin)
+    model = adapted(False, dtype=torch.bfloat16, device="cpu")
+    model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1))
+    rank = accelerator.process_index
+    for count in range(2):  # only the second rank meets a new shape
+        tokens = TOKENS[rank, None, rank * count :].to(accelerator.device)
+        model(input_ids=tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return {name: p.full_tensor() for name, p in model.named_parameters()}
 
+
+def sharded_training():
     with registry.apply("npu-fsdp2"):
-        return against_unpatched(work, [PROFILE, "npu-fsdp2"])
+        return against_unpatched(train_sharded, [PROFILE, "npu-fsdp2"])
+
+
+def compared():
+    """Whether the weights end the same once this process records as under `run --compare`."""
+    with registry.apply([PROFILE, "npu-fsdp2"]):
+        expected = train_sharded()
+    recorder.start(sys.argv[1])
+    with registry.apply([PROFILE, "npu-fsdp2"]):
+        found = train_sharded()
+        step(build(dtype=torch.bfloat16))
+    return all(weight.equal(found[name]) for name, weight in expected.items())
 
 
 def copied_models():
@@ -301,13 +319,17 @@ def remote_code():
         first = transformers.AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=True)
         module = sys.modules[type(first).__module__]
         file, calls = Path(module.__file__), [calls_of(first)]
-        for changed in (f"{text}\n# changed\n", text.replace("self.weight *", "(1 + self.weight) *")):
+        for changed in (
+            f"{text}\n# changed\n",
+            text.replace("self.weight *", "(1 + self.weight) *"),
+        ):
             file.write_text(changed)
-            cls = dynamic.get_class_in_module("LlamaForCausalLM", file.relative_to(root / "modules"))
+            cls = dynamic.get_class_in_module(
+                "LlamaForCausalLM", file.relative_to(root / "modules")
+            )
             assert cls is module.LlamaForCausalLM is not type(first)
-            calls.append(calls_of(cls(first.config)))
-        earlier = calls_of(first)
-    return {"module": module.__name__, "calls": calls, "earlier": earlier, "after": calls_of(first)}
+            calls.append([calls_of(cls(first.config)), calls_of(first)])
+    return {"module": module.__name__, "calls": calls, "after": calls_of(first)}
 
 
 def decorated_elsewhere():
@@ -328,13 +350,14 @@ def decorated_elsewhere():
             integrations.use_kernelized_func(function)(Block)
         return {"result": Block()(*[ones(1, 2, 3, 8)] * 2, *[ones(1, 3, 8)] * 2)}
 
-    return against_unpatched(work) | {"is_layer": isinstance(llama().apply_rotary_pos_emb, nn.Module)}
+    return against_unpatched(work) | {
+        "is_layer": isinstance(llama().apply_rotary_pos_emb, nn.Module)
+    }
 
 
 if __name__ == "__main__":
     scenarios.serve(
         sharded_training,
-        families,
         settings,
         switched_off,
         refused_calls,
@@ -344,4 +367,6 @@ if __name__ == "__main__":
         copied_models,
         remote_code,
         decorated_elsewhere,
+        families,  # late, as each apply reads the source of the families that are imported
+        compared,  # last, as recording cannot be stopped
     )

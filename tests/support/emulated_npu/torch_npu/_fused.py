@@ -14,7 +14,9 @@ def _require(condition, operator, rule):
 
 def _check_operands(operator, *tensors):
     for tensor in tensors:
-        _require(type(tensor) in (torch.Tensor, torch.nn.Parameter), operator, "takes plain tensors")
+        _require(
+            type(tensor) in (torch.Tensor, torch.nn.Parameter), operator, "takes plain tensors"
+        )
         _require(tensor.device.type == "npu", operator, "takes tensors on the npu")
         dtypes = (torch.float16, torch.bfloat16, torch.float32)
         _require(tensor.dtype in dtypes, operator, "takes fp16, bf16 or fp32")
@@ -43,7 +45,9 @@ def npu_rotary_mul(x, r1, r2):
     layouts = ((1, 1, s, d), (b, 1, s, d), (b, n, s, d))
     _require(r1.shape == r2.shape and r1.shape in layouts, name, "r1 and r2 are 11SD, B1SD or BNSD")
     if r1.requires_grad or r2.requires_grad:
-        _require(b * n <= 1024, name, "batch times heads is at most 1024 for a gradient of r1 or r2")
+        _require(
+            b * n <= 1024, name, "batch times heads is at most 1024 for a gradient of r1 or r2"
+        )
     wide = x.float()
     first, second = wide.chunk(2, -1)
     return (r1.float() * wide + r2.float() * torch.cat((-second, first), -1)).to(x.dtype)
