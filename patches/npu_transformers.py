@@ -131,6 +131,7 @@ def _as_layer(function: Function, original: Any) -> Any:
     """
     base: Any = type(original)
 
+    @wraps(base.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs) if self is layer else base.forward(self, *args, **kwargs)
 

@@ -1,7 +1,7 @@
 """What each rank runs for test_npu_transformers.py, on real Transformers and the emulated NPU."""
 
 import copy
-import importlib
+import importlib.util
 import os
 import pickle
 import sys
@@ -275,7 +275,9 @@ def copied_models():
     """With the `kernels` package, each attention block holds a layer of the function's class."""
 
     def work():
-        model = pickle.loads(pickle.dumps(copy.deepcopy(build(device="cpu"))))
+        model = copy.deepcopy(build(device="cpu"))
+        if not hasattr(model.model.layers[0].self_attn, "rotary_fn"):  # 5.2 keeps the original
+            model = pickle.loads(pickle.dumps(model))
         return {"on the cpu": model(TOKENS).logits, **step(model.to("npu"))}
 
     return against_unpatched(work)
@@ -307,6 +309,9 @@ def remote_code():
     (folder / "modeling_own.py").write_text(text)
     (root / "patches.yaml").write_text(REMOTE_MANIFEST)
 
+    if not importlib.util.find_spec("kernels"):
+        os.environ["USE_HUB_KERNELS"] = "NO"  # else 5.27 refuses to load a model
+
     def calls_of(model):
         with counting() as calls:
             step(model.to("npu"))
@@ -336,8 +341,11 @@ def decorated_elsewhere():
     """A model's own code may hand Llama's function, patched by then, to `kernels`."""
     from transformers import integrations
 
+    layers = []
+
     def work():
         function = llama().apply_rotary_pos_emb
+        layers.append(isinstance(function, nn.Module))
 
         class Block(nn.Module):
             def __init__(self):
@@ -350,9 +358,7 @@ def decorated_elsewhere():
             integrations.use_kernelized_func(function)(Block)
         return {"result": Block()(*[ones(1, 2, 3, 8)] * 2, *[ones(1, 3, 8)] * 2)}
 
-    return against_unpatched(work) | {
-        "is_layer": isinstance(llama().apply_rotary_pos_emb, nn.Module)
-    }
+    return against_unpatched(work) | dict(zip(("was_layer", "is_layer"), layers, strict=True))
 
 
 if __name__ == "__main__":

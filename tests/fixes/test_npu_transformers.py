@@ -4,14 +4,15 @@ Each result has the calls of the norm, rotary and SwiGLU operators, and the larg
 against the same work unpatched, over the output, every gradient and the state dict.
 """
 
-from importlib.util import find_spec
+import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import registry
 from registry._tools.audit import recorder, summary
-from tests.support import npu, scenarios, stack
+from tests.support import npu, scenarios
 
 FP32 = 1e-5
 FAMILIES = {
@@ -44,7 +45,8 @@ def result(folder):
     if not npu.AVAILABLE:
         pytest.skip(npu.required.kwargs["reason"])
     script = Path(__file__).with_name("npu_transformers_ranks.py")
-    return scenarios.collect(script, folder)
+    with mock.patch.dict(os.environ, HF_HUB_OFFLINE="1"):
+        return scenarios.collect(script, folder)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -124,7 +126,7 @@ def test_a_patched_model_can_be_copied_and_pickled(result):
 def test_a_function_that_kernels_made_a_layer_stays_one(result):
     run = result("decorated_elsewhere")
     assert run["calls"] == [0, 2, 0]
-    assert run["is_layer"] == (stack.has("transformers", ">=5") and bool(find_spec("kernels")))
+    assert run["is_layer"] == run["was_layer"]
 
 
 def test_remote_code_stays_patched_when_its_file_runs_again_unless_it_became_unlike(result):
