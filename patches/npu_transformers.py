@@ -117,9 +117,13 @@ def _is_bare_silu(activation: Any) -> bool:
     )
     if not (is_transformers or kind is nn.SiLU):
         return activation is nn.functional.silu
-    return "forward" not in vars(activation) and not any(
-        getattr(activation, hooks) or getattr(nn.modules.module, f"_global{hooks}")
-        for hooks in _HOOKS
+    return _is_bare(activation)
+
+
+def _is_bare(layer: Any) -> bool:
+    """Whether a call runs its class's `forward` and nothing else."""
+    return "forward" not in vars(layer) and not any(
+        getattr(layer, hooks) or getattr(nn.modules.module, f"_global{hooks}") for hooks in _HOOKS
     )
 
 
@@ -129,11 +133,13 @@ def _as_layer(function: Function, original: Any) -> Any:
     It makes a further instance of that layer's class for each attention block, to which the
     original passes its calls on. Those must not lead back to `function`.
     """
-    base: Any = type(original)
+    base = type(original)
 
-    @wraps(base.forward)
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        return function(*args, **kwargs) if self is layer else base.forward(self, *args, **kwargs)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if self is not twin:
+            return base.__call__(self, *args, **kwargs)
+        return (function if _is_bare(original) else original)(*args, **kwargs)
 
-    layer = type(base.__name__, (base,), {"forward": forward, "__module__": base.__module__})()
-    return layer
+    twin = type(base.__name__, (base,), {"__call__": call, "__module__": base.__module__})()
+    twin.__dict__ = vars(original)  # a hook on either is a hook on both
+    return twin

@@ -209,7 +209,9 @@ def hooks():
 
     cases = {
         "others": lambda model, hook: [
-            m.register_forward_hook(hook) for m in model.modules() if m is not activation(model)
+            layer.register_forward_hook(hook)
+            for name, layer in model.named_modules()
+            if not name.endswith(("act_fn", "rotary_fn"))
         ],
         "forward": lambda model, hook: [activation(model).register_forward_hook(hook)],
         "backward": lambda model, hook: [activation(model).register_full_backward_hook(hook)],
@@ -356,7 +358,12 @@ def decorated_elsewhere():
 
         if hasattr(integrations, "use_kernelized_func"):
             integrations.use_kernelized_func(function)(Block)
-        return {"result": Block()(*[ones(1, 2, 3, 8)] * 2, *[ones(1, 3, 8)] * 2)}
+        operands = *[ones(1, 2, 3, 8)] * 2, *[ones(1, 3, 8)] * 2
+        results = {"result": Block()(*operands)}
+        if layers[-1]:
+            with function.register_forward_hook(lambda *call: (call[2][0] + 1,)):
+                results["hooked"] = Block()(*operands)
+        return results
 
     return against_unpatched(work) | dict(zip(("was_layer", "is_layer"), layers, strict=True))
 
