@@ -12,6 +12,7 @@ from registry._tools.audit.agreement import Judge, is_array, rounding_of
 from registry._tools.audit.isolation import Copier, Incomparable, clock, unnoticed
 
 CALLS_PER_SHAPE = 3  # the first may compile a kernel, so its time says little
+_QUICK_SECONDS = 0.005
 _MAX_ITEMS, _MAX_DEPTH = 16, 4  # how far to look into containers for shapes
 
 Function = Callable[..., Any]
@@ -72,7 +73,7 @@ class Comparison:
         # The original goes first, so that where both write, the replacement has the last word.
         expected = found = None
         with self._aside(shape):
-            expected, found = self._rehearse((args, kwargs))
+            expected, found = self._rehearse((args, kwargs), self._calls[shape])
         if expected is None or found:
             result = self._replacement(*args, **kwargs)
         else:
@@ -109,12 +110,23 @@ class Comparison:
             thread.is_aside = False
             thread.aside_seconds += _job_clock() - start
 
-    def _rehearse(self, arguments: Arguments) -> tuple[_Run, _Run | None]:
+    def _rehearse(self, arguments: Arguments, number: int) -> tuple[_Run, _Run | None]:
         """Run the original on copies. If that left out hooks, the replacement must do so too."""
         expected, skipped_hooks = _on_copies(self._original, arguments, "the original")
+        if number == CALLS_PER_SHAPE and expected.seconds < _QUICK_SECONDS:
+            expected = expected._replace(seconds=self._warm_seconds(arguments))
         if not skipped_hooks:
             return expected, None
         return expected, _on_copies(self._replacement, arguments, "the replacement")[0]
+
+    def _warm_seconds(self, arguments: Arguments) -> float:
+        """The original's time straight after another call, which is where the replacement runs.
+
+        Whichever goes first finds the processor's caches cold, and that can triple a quick call.
+        """
+        with unnoticed():
+            copies = [Copier().copy(arguments) for _ in range(2)]
+            return min(_timed(self._original, copy).seconds for copy in copies)
 
     def _judge(self, shape: int, found: _Run, expected: _Run) -> Trial:
         args, kwargs = expected.arguments
