@@ -37,7 +37,7 @@ def test_plain_python_is_compared_without_importing_torch(project):
     declare(
         project,
         """
-        import random, time
+        import pathlib, random, time
         class Box:
             __slots__ = ("item",)
             def __init__(self, item): self.item = item
@@ -55,9 +55,12 @@ def test_plain_python_is_compared_without_importing_torch(project):
         def slow(): time.sleep(0.2)
         def outer(): return same(1)["a"][0]
         def unused(): pass
+        class Bare: pass
+        def marking(bare): bare.marks = getattr(bare, 'marks', 0) + 1
+        def path(): return pathlib.Path('a', 'b')
         """,
         """
-        import random, up
+        import pathlib, random, up
         def same(x): return {"a": [x, up.Box(0.3)], "b": float("nan")}
         def nested(): return {"a": [1, up.Box("y")]}
         def kind(): return (1,)
@@ -71,6 +74,8 @@ def test_plain_python_is_compared_without_importing_torch(project):
         def reading(items): return [*items]
         def slow(): pass
         def outer(): return 1
+        def marking(bare): bare.marks = getattr(bare, 'marks', 0) + 1
+        def path(): return pathlib.Path('a/b')
         def unused(): pass
         """,
         loose="{rtol: 0.1}",
@@ -86,6 +91,8 @@ def test_plain_python_is_compared_without_importing_torch(project):
         assert (up.popping(items, box), items, box.item) == (2, [1, 2], 0)
         up.effect(items)
         assert items == [1, 2, 2]
+        up.marking(bare := up.Bare()), up.path()
+        assert bare.marks == 1
         random.seed(0)
         twin = random.Random(0)
         assert (up.draw(), random.random()) == (twin.random(), twin.random())
@@ -95,6 +102,7 @@ def test_plain_python_is_compared_without_importing_torch(project):
     )
     assert {name: result["agrees"] for name, result in found.items()} == {
         **dict.fromkeys(("same", "loose", "popping", "draw", "slow", "outer"), True),
+        **dict.fromkeys(("marking", "path"), True),
         **dict.fromkeys(("nested", "kind", "strict", "effect"), False),
         **dict.fromkeys(("raising", "lazy", "reading", "unused"), None),
     }

@@ -3,10 +3,18 @@
 import cmath
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from registry._modules import ABSENT, inherited
-from registry._tools.audit.isolation import Incomparable, attributes, card_types, imported, is_a
+from registry._tools.audit.isolation import (
+    Incomparable,
+    attributes,
+    card_types,
+    imported,
+    is_a,
+    is_its_attributes,
+)
 
 # The share of a result's magnitude by which it may be off. A kernel for a short type computes in
 # a wider one and is off by a rounding or two. For the long types, the order of a sum counts.
@@ -72,18 +80,22 @@ class Judge:
             yield from self._objects(found, expected, path)
 
     def _objects(self, found: Any, expected: Any, path: str) -> Iterator[str]:
-        is_lazy = isinstance(expected, Iterator) or hasattr(expected, "__await__")
-        if not is_lazy and (theirs := attributes(expected)):
-            ours = attributes(found)
+        has_equality = inherited(type(expected).__mro__[:-1], "__eq__") is not ABSENT
+        with suppress(Exception):  # a dataclass of tensors cannot say
+            if has_equality and (found == expected) is True:
+                return
+        if is_its_attributes(expected) and not isinstance(expected, Iterator):
+            ours, theirs = attributes(found), attributes(expected)
             if ours.keys() != theirs.keys():
                 yield _unlike(path, "attributes", sorted(ours), sorted(theirs))
                 return
             for name in theirs:
                 yield from self.differences(ours[name], theirs[name], f"{path}.{name}")
-        elif is_lazy or inherited(type(expected).__mro__[:-1], "__eq__") is ABSENT:
+            if theirs or not has_equality:
+                return
+        if not has_equality:
             raise Incomparable(f"{path} is a {type(expected).__name__}")
-        elif found != expected:
-            yield _unlike(path, "value", repr(found), repr(expected))
+        yield _unlike(path, "value", repr(found), repr(expected))
 
     def _numbers(self, found: Any, expected: Any, path: str) -> Iterator[str]:
         if isinstance(expected, int) or (cmath.isfinite(found) and cmath.isfinite(expected)):

@@ -18,6 +18,7 @@ from registry._modules import is_loading, is_module, namespace
 
 # Objects of these packages stand for something outside the arguments, which a copy cannot replace.
 _SHARED = ("logging.", "threading.", "multiprocessing.", "torch.distributed.")
+IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, of a class written in C
 _MODULE_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
@@ -39,6 +40,13 @@ def attributes(value: object) -> dict[str, Any]:
     members = (item for cls in classes for item in vars(cls).items())
     slots = (name for name, member in members if isinstance(member, MemberDescriptorType))
     return {**namespace(value), **{n: getattr(value, n) for n in slots if hasattr(value, n)}}
+
+
+def is_its_attributes(value: object) -> bool:
+    """Whether an object has no state but its attributes, as one of a class written in Python."""
+    classes = type(value).__mro__[:-1]
+    in_python = classes and not any(cls.__flags__ & IMMUTABLE for cls in classes)
+    return bool(in_python) or type(value) is SimpleNamespace
 
 
 class Copier:
@@ -103,7 +111,7 @@ class Copier:
             or is_module(value)
             or hasattr(kind, "__del__")  # the copy's would close what the job still uses
             or (f"{kind.__module__}.".startswith(_SHARED) and not is_layer)
-            or not (state := attributes(value))  # known by its identity alone
+            or not is_its_attributes(value)
         ):
             return value
         try:
@@ -111,6 +119,7 @@ class Copier:
         except TypeError:  # written in C
             return value
         self._note(value, new)
+        state = attributes(value)
         if not is_layer:
             return self._fill(new, state)
         # A layer's hooks may count, log or gather shards from other ranks.

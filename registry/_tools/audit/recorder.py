@@ -25,12 +25,11 @@ from registry._plan.plan import Plan
 from registry._runtime.ledger import ledger
 from registry._runtime.registry import default
 from registry._tools.audit.comparison import Comparison, Trial, thread
-from registry._tools.audit.isolation import is_a
+from registry._tools.audit.isolation import IMMUTABLE, is_a
 
 # Each target has two numbers in a process's file: one of these, and its calls.
 UNBOUND, BOUND, COUNTED = range(3)
 MAX_TARGETS = 2**20  # the file is sparse, so unused room costs nothing
-_IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE
 MODE_FILE = "mode"  # `list` the patches that are applied, `count` their calls, or `compare` too
 
 
@@ -176,7 +175,7 @@ class _Recorder:
 
     def _count_methods(self, cls: type, position: int) -> None:
         """A class must stay itself, so what counts is making one, and calling its own methods."""
-        if cls.__flags__ & _IMMUTABLE or issubclass(cls, Enum):
+        if cls.__flags__ & IMMUTABLE or issubclass(cls, Enum):
             self.numbers[position] = BOUND  # written in C, or never instantiated
             return
         if (cls, position) in self.counted_classes:
