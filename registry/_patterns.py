@@ -38,11 +38,6 @@ def matches(pattern: str, module: str, qualname: str) -> bool:
     return any(all(map(fits, rest, names)) for rest in rests)
 
 
-def covers(pattern: str, path: str) -> bool:
-    """Whether a full path is one that the pattern could have matched."""
-    return () in _after(pattern, path)
-
-
 def modules_for(pattern: str, submodules: Callable[[str], Iterable[str]]) -> Iterator[str]:
     """The modules that may hold a match. `submodules` gives the short names within a package."""
     todo = [pattern.partition(".")[0]]

@@ -198,7 +198,8 @@ class _Recorder:
         if not os.path.isdir(self.folder):
             return
         patches = default.status(deep=with_references, process=True).to_dict()["patches"]
-        with open(f"{self.file}.json", "w", encoding="utf-8") as stream:
+        # A helper process, such as multiprocessing's resource tracker, may outlive the audit.
+        with suppress(FileNotFoundError), open(f"{self.file}.json", "w") as stream:
             json.dump(patches, stream)
 
 
