@@ -7,12 +7,13 @@ Change the import, and `registry.status()` and `registry.revert()` cover the pat
 import functools
 import importlib
 import pkgutil
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn
 
 from registry import _model
 from registry._errors import ConflictError, ManifestError, PatchError, ReplacementError
-from registry._log import call_site
+from registry._modules import package_of
 from registry._plan.registration import Dummy
 from registry._plan.request import Request, as_names
 from registry._runtime.ledger import Entry, default_account, ledger
@@ -28,30 +29,35 @@ __all__ = [
     "is_megatron_training_available",
 ]
 
+# For `migrate --record`: each is called with the transaction after a round has been applied.
+round_observers: list[Callable[[Entry], None]] = []
+
 
 class Patch:
     """What is registered on one name: at most one replacement, and wrappers in order."""
 
     def __init__(self, orig_func_name: str, new_func: Any, create_dummy: bool) -> None:
-        self._where = call_site()
+        self._where = _call_site()
         if not (isinstance(orig_func_name, str) and _model.is_dotted(orig_func_name)):
             raise ManifestError(f"{self._where}: {orig_func_name!r} is not a dotted name.")
         self._path = orig_func_name
         self.create_dummy = create_dummy
         self.patch_func: Any = None
         self.wrappers: list[Callable[[Any], Any]] = []
+        self._wrapper_sites: dict[int, str] = {}  # where each was registered, by its id
         self.set_patch_func(new_func)
 
     def set_patch_func(self, new_func: Any, force_patch: bool = False) -> None:
         if str(getattr(new_func, "__name__", "")).endswith(("wrapper", "decorator")):
             if new_func not in self.wrappers:
                 self.wrappers.append(new_func)
+                self._wrapper_sites[id(new_func)] = _call_site()
         elif self.patch_func is None or force_patch:
             self.patch_func = Dummy(self._path) if new_func is None else new_func
-            self._where = call_site()
+            self._where = _call_site()
         else:
             raise ConflictError(
-                f"{call_site()}: a replacement of {self._path} exists already, from {self._where}. "
+                f"{_call_site()}: a replacement of {self._path} exists already, from {self._where}. "
                 "Pass force_patch=True to override it."
             )
 
@@ -65,11 +71,13 @@ class Patch:
     def apply_patch(self) -> None:
         """Apply this name alone."""
         _switch({**_applied(), self._path: self.declaration()})
+        _end_round()
 
     def remove_patch(self) -> None:
         """Revert this name alone, and drop its replacement."""
         _switch({**_applied(), self._path: None})
         self.patch_func = None
+        _end_round()
 
     @staticmethod
     def parse_path(module_path: str, function_name: str | None, create_dummy: bool) -> Any:
@@ -83,7 +91,12 @@ class Patch:
         common = _model.Target(
             self._path, "replace", self.patch_func, bool(self.create_dummy) or "global"
         )._replace(force=True, aliases=(), pinned=True, where=self._where)
-        targets = [common._replace(action="wrap", source=wrapper) for wrapper in self.wrappers]
+        targets = [
+            common._replace(
+                action="wrap", source=w, where=self._wrapper_sites.get(id(w), self._where)
+            )
+            for w in self.wrappers
+        ]
         if "." not in self._path:
             wanted = self.create_dummy and self.patch_func is not None
             targets = [common._replace(action="stub", source=None)] if wanted else []
@@ -134,6 +147,7 @@ class MindSpeedPatchesManager:
         except BaseException:
             ledger.restore(default_account, before)
             raise
+        _end_round()
 
     @staticmethod
     def remove_patches() -> None:
@@ -156,7 +170,9 @@ class MindSpeedPatchesManager:
         except KeyError:
             raise ValueError(f"nothing is registered on {orig_func_name}.") from None
         if remove_check and not dropped:
-            raise PatchError(f"{call_site()}: {orig_func_name} has no wrapper {names!r} to remove.")
+            raise PatchError(
+                f"{_call_site()}: {orig_func_name} has no wrapper {names!r} to remove."
+            )
 
     @staticmethod
     def status() -> Report:
@@ -183,7 +199,7 @@ class MindSporeAdaptation(MindSpeedPatchesManager):
     @staticmethod
     def wrap_print_new_func(new_func: Callable[..., Any]) -> Callable[..., Any]:
         """The function under its own name, with a line of output before each call."""
-        line = f"calling {new_func.__name__}, registered at {call_site()}"
+        line = f"calling {new_func.__name__}, registered at {_call_site()}"
 
         def announce_and_call(*args: Any, **kwargs: Any) -> Any:
             print(line)
@@ -212,6 +228,23 @@ def is_megatron_training_available() -> bool:
     except ModuleNotFoundError:
         return False
     return True
+
+
+def _call_site() -> str:
+    """File and line of a registration, above any manager of the user's that passed it on."""
+    frame = sys._getframe(1)
+    while frame.f_back and (
+        package_of(frame.f_globals.get("__name__", "")) == "registry"
+        or "orig_func_name" in frame.f_code.co_varnames[: frame.f_code.co_argcount]
+    ):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _end_round() -> None:
+    for observer in round_observers:
+        for entry in _transactions():
+            observer(entry)
 
 
 def _transactions() -> list[Entry]:

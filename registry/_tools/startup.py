@@ -4,13 +4,16 @@ import os
 import sys
 from collections import defaultdict
 from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
 from registry._errors import PatchError, describe
 from registry._log import said, warn
 from registry._runtime.ledger import Account, default_account, ledger, origin
 from registry._runtime.status import log_summary
-from registry._workers.state import AUDIT, PATH, SAID, SEARCH, from_variables
+from registry._workers.state import AUDIT, FAILURES, PATH, RECORD, SAID, SEARCH, from_variables
+
+_RECORDERS = {AUDIT: "audit.recorder", FAILURES: "failures", RECORD: "migrate.recorder"}
 
 
 def boot() -> None:
@@ -23,10 +26,7 @@ def boot() -> None:
     try:
         requests = from_variables(os.environ)
         _warn_of_namesake()
-        if os.environ.get(AUDIT):
-            from registry._tools.audit.recorder import start
-
-            start(os.environ[AUDIT])
+        _start_recorders()
         ledger.inherited = {origin(patch) for request in requests for patch in request.patches}
         accounts = defaultdict(Account, {0: default_account})
         for request in requests:
@@ -42,6 +42,13 @@ def boot() -> None:
         _stop(error)
     finally:
         sys.path[:] = [entry for entry in sys.path if entry not in borrowed]
+
+
+def _start_recorders() -> None:
+    """Each tool that wants to hear from this process has named a folder in its variable."""
+    for variable, module in _RECORDERS.items():
+        if os.path.isdir(os.environ.get(variable, "")):  # not on another host, or after its end
+            import_module(f"registry._tools.{module}").start(os.environ[variable])
 
 
 def _listed(variable: str) -> list[str]:
@@ -79,5 +86,7 @@ def _stop(error: BaseException) -> NoReturn:
         print(f"patch-registry: stopping process {os.getpid()}: {cause}", file=sys.stderr)
         sys.stderr.flush()
         sys.stdout.flush()
+        if FAILURES in os.environ:
+            import_module("registry._tools.failures").note(os.environ[FAILURES], error)
     finally:
         os._exit(1)

@@ -7,6 +7,7 @@ from importlib import metadata
 from typing import Any
 
 import registry._versions as versions
+from registry._binding.kinds import unwrap
 from registry._model import Patch, Target, split_path
 from registry._modules import prefixes
 from registry._plan.options import UNSET, comparable, keyword_only
@@ -32,9 +33,11 @@ def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
             order[patch.id] = None
             facts[subject] = "failed" if failed else "selected"
             facts.update((f"{subject}, ${name}", value) for name, value in patch.env.items())
+            layers: dict[str, list[str]] = {}  # registry.compat stacks several on one path
             for target in patch.targets:
                 what = _describe_source(target.source, target.reference, reader)
-                facts[f"{subject}, target {target.path}"] = f"{target.action} {what}"
+                layers.setdefault(target.path, []).append(f"{target.action} {what}")
+                facts[f"{subject}, target {target.path}"] = ", ".join(layers[target.path])
                 for name, reference in target.using.items():
                     facts[f"{subject}, using {name}"] = _describe_source(None, reference, reader)
                 if target.like:
@@ -86,6 +89,8 @@ def _parameters(target: Target, reader: Reader) -> set[str]:
 
 
 def _describe_source(source: Any, reference: str | None, reader: Reader) -> str:
+    if isinstance(source, staticmethod | classmethod | property):
+        return f"{type(source).__name__}({_describe_source(unwrap(source), None, reader)})"
     if isinstance(source, partial):
         parts = (source.func, *source.args, *sorted(source.keywords.items()))
         return f"partial({', '.join(_describe_source(part, None, reader) for part in parts)})"

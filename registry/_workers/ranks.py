@@ -46,6 +46,13 @@ def verify(plans: Sequence[tuple[Plan, bool]], group: Any) -> None:
 
 
 def explain(by_rank: dict[int, dict[str, str]]) -> str:
+    lines = differences(by_rank)
+    shown = [f"  {line}" for line in lines[:MAX_DIFFERENCES]]
+    more = [f"  and {len(lines) - len(shown)} more"] if len(lines) > len(shown) else []
+    return "\n".join(["the ranks are not patched alike:", *shown, *more])
+
+
+def differences(by_rank: dict[int, dict[str, str]]) -> list[str]:
     """One line for each fact on which the ranks differ."""
     lines: dict[str, str] = {}
     for fact in sorted({fact for facts in by_rank.values() for fact in facts}):
@@ -57,9 +64,7 @@ def explain(by_rank: dict[int, dict[str, str]]) -> str:
             lines[fact] = "; ".join(f"{value} on {_ranks(ranks)}" for value, ranks in camps.items())
     if any(fact.startswith("patch") and ", " not in fact for fact in lines):
         lines.pop("order", None)
-    shown = [f"  {fact}: {text}" for fact, text in list(lines.items())[:MAX_DIFFERENCES]]
-    more = [f"  and {len(lines) - len(shown)} more"] if len(lines) > len(shown) else []
-    return "\n".join(["the ranks are not patched alike:", *shown, *more])
+    return [f"{fact}: {text}" for fact, text in lines.items()]
 
 
 def _ranks(ranks: list[int]) -> str:

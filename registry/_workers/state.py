@@ -16,6 +16,8 @@ SEARCH = "PATCH_REGISTRY_SEARCH"  # folders of the scripts above this process
 PATH = "PATCH_REGISTRY_PATH"  # the PYTHONPATH of the process that called worker_env()
 SAID = "PATCH_REGISTRY_SAID"  # the warnings that a process above has given for the whole job
 AUDIT = "PATCH_REGISTRY_AUDIT"  # the folder in which to record
+FAILURES = "PATCH_REGISTRY_FAILURES"  # the same for `bisect`: the exception that ends a process
+RECORD = "PATCH_REGISTRY_RECORD"  # the same for `migrate --record`
 FORMAT = "2"
 _CHUNK = 100_000  # Linux refuses a variable of over 128 KiB
 

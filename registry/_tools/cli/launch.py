@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from registry._plan.request import Request
 
 DISABLE = "PATCH_REGISTRY_DISABLE"
+MINDSPEED_MANAGER = "mindspeed.patch_utils"  # which the profile `mindspeed` replaces
 CommandArgument = Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)]
 
 
@@ -48,7 +50,12 @@ def plan_for(
     if disable:
         os.environ[DISABLE] = ",".join(as_names([*listed_in(DISABLE), *disable]))
     own = [name for name in as_names(disable) if "/" not in name and "." not in name]
-    request = read_request(profiles, manifest, parse_options(options), enable, own)
+    read = partial(read_request, profiles, manifest, parse_options(options), enable)
+    # MindSpeed registers bare modules too, whose ids have no dot.
+    request = read([name for name in own if not name.isidentifier()])
+    has_manager = any(t.path == MINDSPEED_MANAGER for p in request.patches for t in p.targets)
+    if any(map(str.isidentifier, own)) and not has_manager:
+        request = read(own)
     # For the errors that are the same on every host. CMD may start on one that meets no condition.
     lenient = request._replace(patches=tuple(p._replace(required=False) for p in request.patches))
     return make_plan(lenient)._replace(request=request._replace(launched=True))

@@ -3,29 +3,69 @@
 import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from registry._tools.cli.common import JsonOption, print_json
+from registry._tools.cli.launch import plan_for, variables_for
+
+if TYPE_CHECKING:
+    from registry._tools.migrate.tree import Migration
 
 
 def migrate(
-    path: Annotated[Path, typer.Argument(help="A source file or folder. It is read, not run.")],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH | --record -- CMD...", help="A source file or folder is read, not run."
+        ),
+    ],
+    record: Annotated[
+        bool, typer.Option("--record", help="Run a command, and write what MindSpeed applies.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Print a manifest for the register_patch calls in a source tree."""
+    """Print a manifest for the register_patch calls in a source tree, or in a command's run."""
     from registry._manifest.document import dump
     from registry._tools.migrate import tree
 
-    manifest, calls, untranslated = tree.migrate(path)
+    if record:
+        (manifest, calls, untranslated), warnings = _record(words)
+        summary = f"{calls} patches recorded, {len(untranslated)} left to you."
+    elif len(words) > 1:
+        raise typer.BadParameter("give one PATH, or --record to run a command.")
+    else:
+        manifest, calls, untranslated = tree.migrate(Path(words[0]))
+        warnings = tree.obstacles(manifest)
+        summary = f"{calls} calls translated, {len(untranslated)} left to you."
+        if untranslated or warnings:
+            summary += " `migrate --record -- CMD` writes what a run really applies."
     if as_json:
-        print_json({"manifest": manifest, "untranslated": [u._asdict() for u in untranslated]})
+        listed = [entry._asdict() for entry in untranslated]
+        more = {"warnings": warnings} if warnings else {}
+        print_json({"manifest": manifest, "untranslated": listed, **more})
     else:
         print(dump(manifest), end="")
-        for entry in untranslated:  # quoted, so that no text of theirs can end the comment
-            print(f"# not translated: {json.dumps(str(entry))}")
-    for entry in untranslated:
-        print(entry, file=sys.stderr)
-    print(f"{calls} calls translated, {len(untranslated)} left to you.", file=sys.stderr)
-    raise typer.Exit(1 if untranslated else 0)
+        for label, entries in (("not translated", untranslated), ("warning", warnings)):
+            for entry in entries:  # quoted, so that no text of theirs can end the comment
+                print(f"# {label}: {json.dumps(str(entry))}")
+    print(*untranslated, *warnings, summary, sep="\n", file=sys.stderr)
+    raise typer.Exit(1 if untranslated or warnings else 0)
+
+
+def _record(command: list[str]) -> tuple["Migration", list[str]]:
+    from tempfile import TemporaryDirectory
+
+    from registry._tools.command import require, supervise
+    from registry._tools.migrate import recording
+    from registry._workers.state import RECORD
+
+    require(command)
+    variables = variables_for(plan_for("builtin", ["mindspeed"], None, None, None).request)
+    with TemporaryDirectory(prefix="patch-registry-", ignore_cleanup_errors=True) as folder:
+        status = supervise(command, variables | {RECORD: folder}, quiet=True)
+        migration, warnings = recording.read(Path(folder))
+    if status:
+        warnings.append(f"the command failed with status {status}, so patches may be missing.")
+    return migration, warnings

@@ -1,0 +1,31 @@
+"""Where the processes of a command failed, by which `bisect` tells one failure from another."""
+
+import atexit
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+
+def start(folder: str) -> None:
+    # Python keeps an uncaught exception in `sys.last_value`, whoever has taken `sys.excepthook`.
+    atexit.register(lambda: note(folder, getattr(sys, "last_value", None)))
+
+
+def note(folder: str, error: BaseException | None) -> None:
+    """Leave the message out: it may have a time, a rank or an address in it."""
+    if error is None:
+        return
+    text, frames = type(error).__name__, error.__traceback__
+    while frames and frames.tb_next:
+        frames = frames.tb_next
+    if frames:
+        text += f" at {frames.tb_frame.f_code.co_filename}:{frames.tb_lineno}"
+    with suppress(FileNotFoundError):  # the run has ended
+        Path(folder, f"{time.time_ns()}-{os.getpid()}").write_bytes(os.fsencode(text))
+
+
+def first_in(folder: Path) -> str:
+    """The later ones follow from it, as a launcher's does from its rank's."""
+    return next((os.fsdecode(file.read_bytes()) for file in sorted(folder.iterdir())), "")
