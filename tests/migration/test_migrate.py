@@ -159,3 +159,26 @@ def test_order_that_the_source_does_not_show_is_listed(lib):
     """
     (untranslated,) = migrate(lib.write("odd.py", source)).untranslated
     assert "either may run first" in untranslated.reason
+
+
+@pytest.mark.parametrize(
+    ("path", "replacement", "problem"),
+    [
+        ("up.mod.f", "other", "up.mod.f is replaced after another patch has replaced it."),
+        ("user.renamed", "other", "has replaced it as up.mod.f."),
+        ("up.mod.C.absent", "other", "up.mod.C.absent does not exist."),
+        ("up.mod.g", "absent", "ours.fixes.absent does not exist."),
+    ],
+)
+def test_manifest_that_cannot_be_applied_says_so(lib, path, replacement, problem):
+    source = f"""
+        from ours import fixes
+        pm.register_patch("up.mod.f", fixes.new)
+        pm.register_patch("{path}", fixes.{replacement})
+    """
+    lib.write("odd.py", source)
+    result = lib.cli("migrate", "odd.py")
+    assert result.returncode == 1
+    assert problem in result.stderr and "--record" in result.stderr
+    with pytest.raises(registry.PatchError):
+        registry.apply(manifest=lib.write("migrated.yaml", result.stdout), lazy=False)

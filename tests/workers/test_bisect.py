@@ -1,10 +1,11 @@
 import json
 import math
+import string
 import sys
 
 import pytest
 
-from registry._tools.bisect import minimise
+from registry._tools.bisect import minimise, search
 
 
 @pytest.mark.parametrize("culprits", [[0], [255], [100], [3, 200], [7, 8], [0, 128, 255]])
@@ -35,3 +36,48 @@ def test_command(project, code, status, culprits, message):
     result = project.cli("bisect", "--json", "--timeout", limit, "--", *command)
     assert (result.returncode, json.loads(result.stdout)) == (status, {"culprits": culprits})
     assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("to_start", "harmful", "to_finish", "found"),
+    [
+        ("ab", "m", "", ("m", "ab")),
+        ("az", "cx", "", ("cx", "az")),
+        ("ab", "m", "z", ("m", "ab")),
+        ("ab", "a", "", ("", "ab")),
+        ("ab", "", "", ("", "ab")),
+    ],
+)
+def test_what_the_command_needs_is_named_and_not_blamed(to_start, harmful, to_finish, found):
+    def trial(chosen):
+        if chosen >= {*to_start, *harmful}:
+            return "fails"
+        return "passes" if chosen >= {*to_start, *to_finish} else "fails differently"
+
+    assert tuple(map("".join, search(list(string.ascii_lowercase), trial))) == found
+
+
+def test_half_of_a_pair_that_only_works_whole_is_not_blamed():
+    def trial(chosen):
+        if ("a" in chosen) != ("y" in chosen):
+            return "fails differently"
+        return "fails" if "m" in chosen else "passes"
+
+    assert search(list(string.ascii_lowercase), trial).culprits == ["m"]
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "verdict"),
+    [
+        ("assert up.a\nassert not up.a", 2, "No patch was found"),
+        ("import os\nif up.b: exec(compile('1/0', str(os.getpid()), 'exec'))", 1, "fails with: b"),
+    ],
+)
+def test_failures_are_told_apart_only_if_they_repeat(project, code, status, verdict):
+    project.modules(up="a = b = 0")
+    project.manifest(
+        "patches:\n" + "".join(f"  {n}: {{targets: {{up.{n}: {{value: 1}}}}}}\n" for n in "ab")
+    )
+    result = project.cli("bisect", "--", sys.executable, "-c", f"import up\n{code}")
+    assert result.returncode == status
+    assert verdict in result.stdout

@@ -10,6 +10,7 @@ import registry
 from registry._runtime.ledger import ledger
 from registry._workers import fingerprint
 from registry._workers.ranks import explain
+from registry.compat import MindSpeedPatchesManager
 from tests.support.launch import HOST, free_port
 
 RANK = """
@@ -125,3 +126,17 @@ def test_source_behind_a_re_export_and_a_package_of_another_name_count(job):
     job.modules(back="def g(): return 1")
     assert describe_process() != before
     assert before["package ms-up"] == "3.0"
+
+
+def test_each_layer_of_a_mindspeed_patch_counts(job):
+    def same_wrapper(original):
+        return original
+
+    def facts(replacement):
+        MindSpeedPatchesManager.register_patch("up.f", replacement, force_patch=True)
+        MindSpeedPatchesManager.register_patch("up.f", same_wrapper)
+        MindSpeedPatchesManager.apply_patches()
+        return describe_process()
+
+    assert facts(lambda: 1) == facts(lambda: 1) != facts(lambda: 2)
+    assert facts(staticmethod(lambda: 1)) != facts(staticmethod(lambda: 2))

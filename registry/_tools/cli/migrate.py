@@ -28,7 +28,7 @@ def migrate(
 ) -> None:
     """Print a manifest for the register_patch calls in a source tree, or in a command's run."""
     from registry._manifest.document import dump
-    from registry._tools.migrate import tree
+    from registry._tools.migrate import obstacles, tree
 
     if record:
         (manifest, calls, untranslated), warnings = _record(words)
@@ -37,7 +37,7 @@ def migrate(
         raise typer.BadParameter("give one PATH, or --record to run a command.")
     else:
         manifest, calls, untranslated = tree.migrate(Path(words[0]))
-        warnings = tree.obstacles(manifest)
+        warnings = obstacles.find(manifest, tree.reader_for(Path(words[0])))
         summary = f"{calls} calls translated, {len(untranslated)} left to you."
         if untranslated or warnings:
             summary += " `migrate --record -- CMD` writes what a run really applies."

@@ -8,8 +8,8 @@ from registry._binding.aliases import defining_module, sweep, sweep_further
 from registry._binding.bytecode import origins
 from registry._binding.kinds import keep_kind, unwrap
 from registry._binding.locate import Found, Locator
-from registry._binding.records import Binding
-from registry._modules import ABSENT, inherited, module_of
+from registry._binding.records import Binding, Slot
+from registry._modules import ABSENT, inherited, module_of, namespace
 from registry._plan.registration import name_of
 from registry._runtime.ledger import ledger
 
@@ -25,13 +25,18 @@ def targets_of(binding: Binding) -> dict[str, dict[str, Any]]:
     _check_owner(binding)
     is_value = type(source) in (str, int, float, bool)
     target: dict[str, Any] = {"value": source} if is_value else {action: _name(binding)}
-    # Only where it was needed, so that `check` reports any other name that an upgrade takes away.
-    if binding.target.create is True or any(slot.base is ABSENT for slot in binding.slots):
+    if binding.target.create is True or any(map(_may_be_absent, binding.slots)):
         target["create"] = True
     if action == "wrap":
         return {path: {**target, "aliases": []}}
     target |= {"force": True, "aliases": []}
     return dict.fromkeys([path, *_namesakes(binding)], target)
+
+
+def _may_be_absent(slot: Slot) -> bool:
+    """Any other name goes without `create`, so that `check` reports an upgrade that removes it."""
+    # An object such as `torch.ops.mindspeed` may get the name from the replacement's own import.
+    return slot.base is ABSENT or not (slot.place.classes or module_of(namespace(slot.place.owner)))
 
 
 def _check_owner(binding: Binding) -> None:

@@ -59,7 +59,7 @@ def migrate(path: Path) -> Migration:
         untranslated += (Untranslated(str(file), *entry) for entry in calls.untranslated)
     found = in_running_order(steps)
     untranslated += _doubts(found)
-    _create_missing_globals([call for _, call in found], root)
+    _create_missing_globals([call for _, call in found], reader_for(path))
     patches = _group(found)
     whens = (block for patch in patches.values() for block in blocks(patch.get("when")))
     used = {name for block in whens for name in block.get("options", ())}
@@ -67,6 +67,11 @@ def migrate(path: Path) -> Migration:
     manifest = {"version": 1, **({"options": options} if options else {}), "patches": patches}
     translated = {(file, call.line) for file, call in found if not call.doubt}
     return Migration(manifest, len(translated), sorted(set(untranslated)))
+
+
+def reader_for(path: Path) -> Reader:
+    """Of the installed sources, and of the tree's own."""
+    return Reader(Finder(first=[str(_import_root(path.resolve()))]))
 
 
 def _doubts(found: list[tuple[Path, Call]]) -> Iterator[Untranslated]:
@@ -102,9 +107,8 @@ def _import_root(path: Path) -> Path:
     return folder
 
 
-def _create_missing_globals(calls: list[Call], root: Path) -> None:
+def _create_missing_globals(calls: list[Call], reader: Reader) -> None:
     """MindSpeed creates these without a word. A manifest has to say so."""
-    reader = Reader(Finder(first=[str(root)]))
     for call in calls:
         if "create" not in call.target and "[" not in call.path:
             owners = reader.resolve(call.path.rpartition(".")[0], module=True)
