@@ -57,8 +57,8 @@ class Patch:
             self._where = _call_site()
         else:
             raise ConflictError(
-                f"{_call_site()}: a replacement of {self._path} exists already, from {self._where}. "
-                "Pass force_patch=True to override it."
+                f"{_call_site()}: a replacement of {self._path} exists already, from "
+                f"{self._where}. Pass force_patch=True to override it."
             )
 
     def remove_wrappers(self, wrapper_names: str | Iterable[str] | None = None) -> list[Any]:

@@ -4,8 +4,13 @@ import atexit
 import os
 import sys
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
+
+from registry._modules import package_of
+
+_MACHINERY = ("registry", "importlib", "_frozen_importlib")  # the same lines for any failed import
 
 
 def start(folder: str) -> None:
@@ -17,11 +22,12 @@ def note(folder: str, error: BaseException | None) -> None:
     """Leave the message out: it may have a time, a rank or an address in it."""
     if error is None:
         return
-    text, frames = type(error).__name__, error.__traceback__
-    while frames and frames.tb_next:
-        frames = frames.tb_next
-    if frames:
-        text += f" at {frames.tb_frame.f_code.co_filename}:{frames.tb_lineno}"
+    places = [
+        f" at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if package_of(frame.f_globals.get("__name__", "")) not in _MACHINERY
+    ]
+    text = "".join([type(error).__name__, *places[-1:]])
     with suppress(FileNotFoundError):  # the run has ended
         Path(folder, f"{time.time_ns()}-{os.getpid()}").write_bytes(os.fsencode(text))
 

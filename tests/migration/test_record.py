@@ -143,6 +143,17 @@ def test_audit_names_the_line_of_each_registration_and_disable_outlasts_repatch(
     assert "g" in result.stderr.splitlines()
 
 
+def test_audit_does_not_count_a_class_of_torch_that_is_a_placeholder(stack):
+    stack.modules(torch="class Module: pass")
+    code = (
+        "import torch; from mindspeed.patch_utils import MindSpeedPatchesManager as pm; "
+        "pm.register_patch('ext.Linear', torch.Module, create_dummy=True); pm.apply_patches(); "
+        "torch.Module()"
+    )
+    result = stack.cli("run", "-p", "mindspeed", "--audit", "--json", *python(code))
+    assert [row["state"] for row in json.loads(result.stdout)["targets"]] == ["bound", "bound"]
+
+
 def test_bisect_keeps_the_manager_and_does_not_blame_what_the_start_needs(stack):
     code = "import mindspeed.adaptor, up.core; assert up.core.h() == 'h'"
     result = stack.cli("bisect", "-p", "mindspeed", "--json", *python(code))
@@ -192,6 +203,17 @@ def test_ranks_that_differ_are_reported_and_not_merged(stack):
     assert list(yaml.safe_load(result.stdout)["patches"]) == ["ext.both", "ext.only0"]
     assert result.returncode == 1
     assert "'ext.only1': absent on ranks 0, 2; replace ours.early.op on rank 1" in result.stderr
+
+
+def test_adaptor_on_compat_is_recorded_without_mindspeed(lib):
+    code = (
+        "from registry.compat import MegatronAdaptation as A; from ours import fixes; "
+        "A.register('up.mod.f', fixes.new); A.apply()"
+    )
+    result = record(lib, code)
+    assert (result.returncode, list(yaml.safe_load(result.stdout)["patches"])) == (0, ["up.mod.f"])
+    result = lib.cli("run", "-p", "mindspeed", *python(code))
+    assert result.returncode == 1 and "Install MindSpeed" in result.stderr
 
 
 def test_command_that_applies_nothing_is_an_error(stack):

@@ -62,7 +62,10 @@ def _record(command: list[str]) -> tuple["Migration", list[str]]:
     from registry._workers.state import RECORD
 
     require(command)
-    variables = variables_for(plan_for("builtin", ["mindspeed"], None, None, None).request)
+    request = plan_for("builtin", ["mindspeed"], None, None, None).request
+    # An adaptor that imports registry.compat itself needs no MindSpeed.
+    patches = tuple(patch._replace(when=None) for patch in request.patches)
+    variables = variables_for(request._replace(patches=patches))
     with TemporaryDirectory(prefix="patch-registry-", ignore_cleanup_errors=True) as folder:
         status = supervise(command, variables | {RECORD: folder}, quiet=True)
         migration, warnings = recording.read(Path(folder))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from registry._binding.aliases import defining_module, sweep, sweep_further
+from registry._binding.aliases import sweep, sweep_further
 from registry._binding.bytecode import origins
 from registry._binding.kinds import keep_kind, unwrap
 from registry._binding.locate import Found, Locator
@@ -94,13 +94,13 @@ def _namesakes(binding: Binding) -> Iterator[str]:
 
     Under a manifest their modules may be imported later, and would then keep the original.
     """
-    for slot in (
-        slot for slot in binding.slots if binding in slot.layers and len(slot.layers) == 1
-    ):
+    name = binding.names[-1]
+    for slot in (slot for slot in binding.slots if list(slot.layers) == [binding]):
+        if getattr(slot.base, "__name__", None) == name:
+            continue  # under its own name, an object gets around by imports
         spelled = {place.key for place in slot.spellings.values()}
         for place in (claim.place for key, claim in slot.claims.items() if key not in spelled):
             names = place.owner
-            if type(names) is dict and module_of(names) and place.name == binding.names[-1]:
-                came_as = [name for _, name in origins(names).get(place.name, ())]
-                if place.name not in came_as and names["__name__"] != defining_module(slot.base):
-                    yield f"{names['__name__']}.{place.name}"
+            is_global = type(names) is dict and module_of(names) and place.name == name
+            if is_global and all(came_as != name for _, came_as in origins(names).get(name, ())):
+                yield f"{names['__name__']}.{name}"

@@ -41,7 +41,7 @@ def _selected_by_default(manifest: dict[str, Any]) -> Iterator[Patch]:
 def _problems(targets: list[Target], reader: Reader) -> Iterator[str]:
     replaced: dict[object, Target] = {}  # by path, and by each definition that a path leads to
     for target in targets:
-        for name in filter(None, (target.reference, not target.create and target.path)):
+        for name in filter(None, (target.reference, None if target.create else target.path)):
             if is_absent(reader.resolve(name)):
                 yield f"{name} does not exist."
         if target.action != "wrap":
