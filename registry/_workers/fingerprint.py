@@ -7,7 +7,6 @@ from importlib import metadata
 from typing import Any
 
 import registry._versions as versions
-from registry._binding.kinds import unwrap
 from registry._model import Patch, Target, split_path
 from registry._modules import prefixes
 from registry._plan.options import UNSET, comparable, keyword_only
@@ -90,7 +89,8 @@ def _parameters(target: Target, reader: Reader) -> set[str]:
 
 def _describe_source(source: Any, reference: str | None, reader: Reader) -> str:
     if isinstance(source, staticmethod | classmethod | property):
-        return f"{type(source).__name__}({_describe_source(unwrap(source), None, reader)})"
+        inner = source.fget if isinstance(source, property) else source.__func__
+        return f"{type(source).__name__}({_describe_source(inner, None, reader)})"
     if isinstance(source, partial):
         parts = (source.func, *source.args, *sorted(source.keywords.items()))
         return f"partial({', '.join(_describe_source(part, None, reader) for part in parts)})"
