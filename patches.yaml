@@ -68,6 +68,9 @@ profiles:
   megatron-portable:
     description: Megatron without CUDA extensions, on any device.
     patches: [megatron-wgrad, megatron-dtype-converters]
+  mindspeed:
+    description: An unedited MindSpeed, with its own patches in reach of the audit, bisect and record.
+    patches: [mindspeed-manager]
   mindspore:
     description: MindSpeed-LLM on MindSpore, with the replacements that those packages ship.
     patches:
@@ -418,6 +421,23 @@ patches:
         wrap: registry.patches.megatron_optimizer.without_offloaded_step
         when:
           packages: {megatron-core: "<0.16"}
+
+  mindspeed-manager:
+    reason: >-
+      MindSpeed's manager cannot say which of its patches are used, or leave one out. On
+      registry.compat, each is an ordinary patch whose id is its target's path.
+    upstream: https://gitcode.com/Ascend/MindSpeed/blob/core_r0.16.0/mindspeed/patch_utils.py
+    remove_when: MindSpeed imports its manager from registry.compat.
+    verified: >-
+      Real MindSpeed core_r0.15.3 and core_r0.16.0 and MindSpeed-LLM 2.3.0, on a CPU with torch_npu
+      stubbed. Not on an Ascend card.
+    required: true
+    hint: Install MindSpeed, or put its checkout on PYTHONPATH.
+    when:
+      packages: {mindspeed: "*"}
+    before_import: [mindspeed.patch_utils]
+    targets:
+      mindspeed.patch_utils: {module: registry.compat}
 
   mindspeed-optimizer-load:
     reason: >-

@@ -55,6 +55,7 @@ class Patch(NamedTuple):
     required: bool = False
     after: tuple[str, ...] = ()
     before_import: tuple[str, ...] = ()  # modules after whose import it comes too late
+    after_import: tuple[str, ...] = ()  # packages for the end of whose imports it waits
     when: When | None = None
     env: Mapping[str, str] = {}
     env_defaults: tuple[str, ...] = ()  # those of `env` that yield to any other value

@@ -72,6 +72,13 @@ def is_loading(name: str) -> bool:
     return getattr(spec_in_use(name), "_initializing", False) and name not in finishing
 
 
+def loading_in(packages: tuple[str, ...]) -> list[str]:
+    """The modules of these packages that are still running, the outermost first."""
+    below = tuple(f"{package}." for package in packages)
+    names = (name for name in list(sys.modules) if name in packages or name.startswith(below))
+    return list(filter(is_loading, names))
+
+
 def is_imported_elsewhere(name: str) -> bool:
     """Whether another thread holds the import lock of this module."""
     reference = sys.modules["_frozen_importlib"]._module_locks.get(name)

@@ -35,6 +35,7 @@ from registry._modules import (
     inherited,
     is_loading,
     is_module,
+    loading_in,
     prefixes,
 )
 from registry._plan.options import Options
@@ -217,6 +218,9 @@ class Change:
             binding.blocker = None
         if binding.is_in_torch and not binding.blocker and (name := pytorch.unfinished_import()):
             binding.blocker = Blocker(name)
+        packages = binding.activation.patch.after_import
+        if packages and not (binding.blocker or binding.is_module or binding.is_bound()):
+            binding.blocker = next(map(Blocker, loading_in(packages)), None)
         self._note_blocker(binding)
         if binding.target.like and not binding.whole and not self._is_alike(binding, location):
             return

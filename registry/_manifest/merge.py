@@ -176,7 +176,8 @@ class _Merger:
         if "env" in fields:
             defaults = {k: v["default"] for k, v in model.env.items() if isinstance(v, dict)}
             fields.update(env=model.env | defaults, env_defaults=tuple(defaults))
-        fields |= {key: tuple(fields[key]) for key in ("after", "before_import") if key in fields}
+        lists = ("after", "before_import", "after_import")
+        fields |= {key: tuple(fields[key]) for key in lists if key in fields}
         overridden = None if model.targets else self._overridden(file, key)
         package, slash, _ = key.partition("/")
         if slash and not (model.targets or model.env or package in self.packages):

@@ -150,6 +150,7 @@ class Patch(_Block):
     required: bool = Field(False, description="An unmet `when` is an error, not a skip.")
     after: Names = Field([], description="Patches to bind first, if they are selected.")
     before_import: Modules = Field([], description="It is too late once these are imported.")
+    after_import: Modules = Field([], description="It waits while these packages are imported.")
     when: When | None = None
     env: dict[Variable, Assignment] = Field({}, description="Set on apply, restored on revert.")
     targets: dict[

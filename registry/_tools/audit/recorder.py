@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 from registry._binding.journal import Attribute, Journal
 from registry._binding.kinds import keep_kind, unwrap
 from registry._binding.records import Binding
-from registry._modules import ABSENT, inherited
+from registry._modules import ABSENT, inherited, package_of
 from registry._plan.plan import Plan
 from registry._runtime.ledger import ledger
 from registry._runtime.registry import default
@@ -126,7 +126,13 @@ class _Recorder:
             return result
         position = self._position(binding)
         self.numbers[position] = COUNTED
-        if isinstance(result, type):
+        if (
+            isinstance(result, type)
+            and original is ABSENT
+            and package_of(result.__module__) == "torch"
+        ):
+            self.numbers[position] = BOUND  # a placeholder such as nn.Module, which all models call
+        elif isinstance(result, type):
             self._count_methods(result, position)
         elif callable(function := unwrap(result)) and not binding.is_module:
             call, tolerances = function, binding.target.compare
