@@ -15,7 +15,8 @@ from registry import _model
 from registry._errors import ConflictError, ManifestError, PatchError, ReplacementError
 from registry._modules import package_of
 from registry._plan.registration import Dummy
-from registry._plan.request import Request, as_names
+from registry._plan.request import Request
+from registry._plan.switches import as_names
 from registry._runtime.ledger import Entry, default_account, ledger
 from registry._runtime.report import Report
 from registry._runtime.status import log_summary, report

@@ -14,7 +14,8 @@ from registry._plan.beside import modules_beside
 from registry._plan.conditions import Judge, Verdict
 from registry._plan.conflicts import clashes
 from registry._plan.options import Options
-from registry._plan.request import Request, listed_in, named_in
+from registry._plan.request import Request
+from registry._plan.switches import listed_in, named_in
 
 
 class Decision(NamedTuple):

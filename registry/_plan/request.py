@@ -1,18 +1,18 @@
 """Which of a manifest's patches a call asks for. This is the same on every machine."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from registry._bundle import BUILTIN_MANIFEST, chosen_manifest, file_of
-from registry._errors import ManifestError, suggest, suggester
+from registry._errors import ManifestError, suggest
 from registry._log import warn, warn_once
-from registry._model import Manifest, Patch, Profile, Settings, ambiguity, meanings
+from registry._model import Manifest, Patch, Settings, ambiguity, meanings
 from registry._plan.conflicts import refuse_conflicting_profiles
 from registry._plan.options import Options
+from registry._plan.order import in_order, with_ancestors
+from registry._plan.switches import Names, as_names, listed_in, switched
 
-T = TypeVar("T")
-Names = str | Iterable[str] | None
 ManifestPath = str | os.PathLike[str] | None
 
 
@@ -63,15 +63,13 @@ def read_request(
     registered: Mapping[str, Patch] = {},
 ) -> Request:
     """The request that the arguments of `apply` make. The manifest is read if it is needed."""
-    profiles, switches = (
-        as_names(profile),
-        {"enable": as_names(enable), "disable": as_names(disable)},
-    )
+    profiles = as_names(profile)
+    switches = {"enable": as_names(enable), "disable": as_names(disable)}
     named = {*switches["enable"], *switches["disable"], *listed_in("PATCH_REGISTRY_ENABLE")}
     is_builtin = os.path.realpath(file_of(chosen_manifest(manifest))) == BUILTIN_MANIFEST
     is_needed = profiles or manifest or not is_builtin or named - {*registered}
     declared = _load(manifest) if is_needed else Manifest()
-    enabled, disabled = _switched(declared, {*declared.patches, *registered}, switches)
+    enabled, disabled = switched(declared, {*declared.patches, *registered}, switches)
     request = select(declared, profiles, enabled, disabled)
     if strays := [patch.id for patch in in_no_profile(declared) if patch.id not in enabled]:
         warn_once(
@@ -94,50 +92,6 @@ def _load(manifest: ManifestPath) -> Manifest:
     return load(manifest)
 
 
-def _switched(
-    declared: Manifest, known: set[str], switches: Mapping[str, tuple[str, ...]]
-) -> tuple[list[str], list[str]]:
-    """The long ids to enable and to disable. Those of variables may be another manifest's."""
-    problems, near = [], suggester()
-    ids: dict[str, list[str]] = {"enable": [], "disable": []}
-    for source, name in ((key, name) for key, names in switches.items() for name in names):
-        found = meanings(name, known, declared.name)
-        if len(found) > 1:
-            problems.append(f"{declared.file}: {ambiguity(name, found)}")
-        elif found:
-            ids[source] += found
-        else:
-            text = f"there is no patch {name!r}, which {source} names.{near(name, known)}"
-            problems.append(f"{declared.file}: {text}")
-    if problems:
-        raise ManifestError("\n".join(problems))
-    ids["enable"] += named_in("PATCH_REGISTRY_ENABLE", known)
-    for variable in ("PATCH_REGISTRY_ENABLE", "PATCH_REGISTRY_DISABLE"):
-        for name in [name for name in listed_in(variable) if not meanings(name, known)][:20]:
-            if hint := _near_miss(name, known):
-                warn_once(f"{variable} names {name!r}, which is no patch. Did you mean {hint!r}?")
-    return ids["enable"], ids["disable"]
-
-
-def _near_miss(name: str, known: set[str]) -> str | None:
-    """A known id that is nearly this one, and of the same package."""
-    from difflib import get_close_matches
-
-    package, _, short = name.rpartition("/")
-    siblings = {i.rpartition("/")[2]: i for i in known if package in ("", i.rpartition("/")[0])}
-    return next((siblings[match] for match in get_close_matches(short, siblings, 1, 0.75)), None)
-
-
-def named_in(variable: str, known: Collection[str]) -> list[str]:
-    """The known ids that a variable lists, by their long or short names."""
-    ids = []
-    for name in listed_in(variable):
-        if len(found := meanings(name, known)) > 1:
-            raise ManifestError(f"{variable}: {ambiguity(name, found)}")
-        ids += found
-    return ids
-
-
 def select(
     manifest: Manifest,
     profiles: Sequence[str] = (),
@@ -157,9 +111,8 @@ def select(
         for name in profile.reaches:
             packages[name] = packages[name].updated(profile.options, is_own=name == profile.package)
     ids = [id_ for profile in used for id_ in profile.patches]
-    if not profiles and all(
-        manifest.profiles[n].package not in (None, manifest.name) for n in named
-    ):
+    owners = {manifest.profiles[name].package for name in named}
+    if not profiles and owners.isdisjoint((None, manifest.name)):  # it has no `default` of its own
         ids += _loose(manifest)
     chosen = [manifest.patches[i] for i in dict.fromkeys([*ids, *enable]) if i in manifest.patches]
     disabled = {p.id: "by `enabled: false`" for p in chosen if not p.enabled and p.id not in enable}
@@ -199,49 +152,6 @@ def in_no_profile(manifest: Manifest) -> list[Patch]:
     listed = {id_ for profile in manifest.profiles.values() for id_ in profile.patches}
     own = (patch for patch in manifest.patches.values() if patch.file == manifest.file)
     return [patch for patch in own if patch.enabled and patch.id not in listed]
-
-
-def as_names(value: Names) -> tuple[str, ...]:
-    """One name, several, or several in one comma-separated string."""
-    items = [value] if isinstance(value, str) else list(value or ())
-    if not all(isinstance(item, str) for item in items):
-        raise ManifestError(f"expected a name or a list of names, not {value!r}.")
-    names = (name.strip() for item in items for name in item.split(","))
-    return tuple(dict.fromkeys(filter(None, names)))
-
-
-def listed_in(variable: str) -> tuple[str, ...]:
-    return as_names(os.environ.get(variable))
-
-
-def in_order(items: list[T], patch_of: Callable[[T], Patch]) -> list[T]:
-    """As listed, except that each patch comes after those that its `after` names."""
-    if not any(patch_of(item).after for item in items):
-        return items
-    by_id = {patch_of(item).id: item for item in items}
-    return _ordered(items, lambda item: [by_id[i] for i in patch_of(item).after if i in by_id])
-
-
-def with_ancestors(manifest: Manifest, names: Iterable[str]) -> list[Profile]:
-    """These profiles and all that they extend, each after its parents."""
-    known = manifest.profiles
-    return _ordered((known[name] for name in names), lambda p: (known[name] for name in p.extends))
-
-
-def _ordered(items: Iterable[T], before: Callable[[T], Iterable[T]]) -> list[T]:
-    """The items and all that must precede them, each once. Chains may be thousands long."""
-    result: list[T] = []
-    seen: set[int] = set()
-    stack: list[tuple[list[T], Any]] = [([], iter(items))]
-    while stack:
-        for item in stack[-1][1]:
-            if id(item) not in seen:
-                seen.add(id(item))
-                stack.append(([item], iter(before(item))))
-                break
-        else:
-            result += stack.pop()[0]
-    return result
 
 
 def _loose(manifest: Manifest) -> list[str]:

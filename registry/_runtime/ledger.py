@@ -23,8 +23,9 @@ from registry._model import Patch
 from registry._modules import ABSENT
 from registry._plan.conflicts import clashes, conflict, refuse_conflicting_profiles
 from registry._plan.options import Options, equal
+from registry._plan.order import in_order
 from registry._plan.plan import Plan, make_plan
-from registry._plan.request import Request, in_order
+from registry._plan.request import Request
 from registry._runtime.notices import announce, check_in_time, check_overrides
 from registry._runtime.originals import unpatched_environment
 

@@ -8,7 +8,8 @@ from registry._log import is_logging, logger, warn
 from registry._model import When
 from registry._plan.options import is_on
 from registry._plan.registration import declare, enter
-from registry._plan.request import ManifestPath, Names, read_request
+from registry._plan.request import ManifestPath, read_request
+from registry._plan.switches import Names
 from registry._runtime.ledger import Account, Entry, default_account, ledger
 from registry._runtime.originals import original
 from registry._runtime.report import Report

@@ -7,8 +7,10 @@ from registry._errors import ConstraintError
 from registry._manifest.document import Lines
 from registry._model import Manifest, Target
 from registry._patterns import is_pattern
+from registry._plan.order import with_ancestors
 from registry._plan.plan import make_plan
-from registry._plan.request import in_no_profile, named_in, select, with_ancestors
+from registry._plan.request import in_no_profile, select
+from registry._plan.switches import named_in
 from registry._runtime.status import forecast
 from registry._source.likeness import Likeness
 from registry._tools.upgrade.edits import check_edits, edit_diff

@@ -1,6 +1,7 @@
 """What a process selected, described in a way that does not depend on what it has imported."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from functools import partial
 from importlib import metadata
@@ -27,11 +28,15 @@ def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
     order: dict[str, None] = {}
     for plan, failed in plans:
         reader = reader_for(plan)
-        for patch in plan.to_bind:
+        for decision in (decision for decision in plan.decisions if decision.state == "pending"):
+            patch = decision.to_bind
             subject = f"patch {patch.id!r}"
             order[patch.id] = None
             facts[subject] = "failed" if failed else "selected"
             facts.update((f"{subject}, ${name}", value) for name, value in patch.env.items())
+            # A default counts as it came out, whether this rank set it or inherited it.
+            for name in decision.patch.env_defaults:
+                facts[f"{subject}, ${name}"] = os.environ.get(name, "unset")
             layers: dict[str, list[str]] = {}  # registry.compat stacks several on one path
             for target in patch.targets:
                 what = _describe_source(target.source, target.reference, reader)

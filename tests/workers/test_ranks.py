@@ -140,3 +140,13 @@ def test_each_layer_of_a_mindspeed_patch_counts(job):
 
     assert facts(lambda: 1) == facts(lambda: 1) != facts(lambda: 2)
     assert facts(staticmethod(lambda: 1)) != facts(staticmethod(lambda: 2))
+
+
+def test_rank_that_inherited_a_default_agrees_with_the_one_that_set_it(job, monkeypatch):
+    job.manifest("patches: {timeout: {env: {SOME_TIMEOUT: {default: '600'}}}}")
+    with registry.apply():
+        setter = describe_process()
+    for inherited in ("600", "700"):
+        monkeypatch.setenv("SOME_TIMEOUT", inherited)
+        with registry.apply():
+            assert (describe_process() == setter) == (inherited == "600")

@@ -44,7 +44,8 @@ def plan_for(
 ) -> "Plan":
     """The plan on this host, with the request that each process is to decide for itself."""
     from registry._plan.plan import make_plan
-    from registry._plan.request import as_names, listed_in, read_request
+    from registry._plan.request import read_request
+    from registry._plan.switches import as_names, listed_in
 
     # The variable reaches what packages apply, whose long ids and paths are not known here.
     if disable:

@@ -109,7 +109,7 @@ def explain(
     """Show everything about one patch, and whether it would apply here."""
     from registry._manifest import load
     from registry._manifest.document import dump
-    from registry._plan.request import as_names
+    from registry._plan.switches import as_names
     from registry._tools.explain import explanation
 
     declared = load(manifest)

@@ -57,7 +57,7 @@ def run(
     if not audit:
         become(command, variables_for(request))
 
-    from registry._plan.request import listed_in
+    from registry._plan.switches import listed_in
     from registry._tools.audit import recorder, summary, text
 
     with recording_in("compare" if compare else "count") as (folder, recording):

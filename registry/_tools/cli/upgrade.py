@@ -145,7 +145,8 @@ def _load(
     """The manifest, the patches to look at, and the path of the lock."""
     from registry._manifest import load
     from registry._manifest.lockfile import lock_path
-    from registry._plan.request import as_names, select
+    from registry._plan.request import select
+    from registry._plan.switches import as_names
 
     loaded = load(manifest)
     patches = select(loaded, as_names(profiles)).patches if profiles else loaded.patches.values()
