@@ -130,7 +130,7 @@ def meanings(name: str, known: Collection[str], package: str | None = None) -> l
 
 
 def ambiguity(name: str, candidates: list[str]) -> str:
-    return f"{name!r} is ambiguous. Write {' or '.join(map(repr, candidates))}."
+    return f"{name!r} is ambiguous. Write {' or '.join(map(repr, sorted(candidates)))}."
 
 
 def same(one: object, other: object) -> bool:
