@@ -142,7 +142,7 @@ def edits_and_deep():
         if is_own and Path(function.__code__.co_filename).exists():
             text = "".join(inspect.getblock(lines_from(function.__code__)))
             if re.search(r"^ +return \S", text, re.MULTILINE):
-                edits.setdefault(function, path)
+                edits.setdefault(id(function), path)  # not to be one of its holders
     import registry
 
     def apply(form, paths):

@@ -72,7 +72,7 @@ class Bench:
 def measure(bench):
     row, times = bench.row, "{:.2f}x"
     count = bench.python(CASES, "functions")["count"]
-    batch = bench.best(CASES, "batch", repeats=2)
+    batch = bench.best(CASES, "batch")
     print(f"{count} functions, {batch['modules']} modules, Python {sys.version.split()[0]}")
     row("Register and apply / a getattr scan", batch["apply"], batch["scan"], 1 / 30, "faster")
     row("  the first time, which loads the engine", batch["first"], batch["scan"], 1 / 20, "faster")

@@ -208,17 +208,19 @@ def is_frozen() -> bool:
 
 
 def _referrers(objects: list[Any]) -> list[Any]:
-    if len(objects) <= 256:
+    if len(objects) <= 150:
         arguments = tuple(objects)  # which Python 3.13 counts among the referrers
         return [parent for parent in gc.get_referrers(*arguments) if parent is not arguments]
     # That compares each reference with each object. For many objects, a set is quicker.
     ids, heap = set(map(id, objects)), gc.get_objects()
-    found: list[Any] = []
-    for start in range(0, len(heap), 64):
-        if not ids.isdisjoint(map(id, gc.get_referents(*heap[start : start + 64]))):
-            chunk = heap[start : start + 64]
-            found += (o for o in chunk if not ids.isdisjoint(map(id, gc.get_referents(o))))
-    return found
+    are_callable = all(map(callable, objects))  # a quicker test, which few references pass
+
+    def hold_any(*parents: Any) -> bool:
+        held = gc.get_referents(*parents)
+        return not ids.isdisjoint(map(id, filter(callable, held) if are_callable else held))
+
+    chunks = (heap[start : start + 128] for start in range(0, len(heap), 128))
+    return [parent for chunk in chunks if hold_any(*chunk) for parent in chunk if hold_any(parent)]
 
 
 def _is_nameless(value: Any, searched: list[Any]) -> bool:

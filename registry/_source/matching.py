@@ -105,6 +105,7 @@ def search(function: ast.AST, pattern: list[Any], using: Mapping[str, str]) -> l
     """Every match in the function's body. A match comes before those that lie inside it."""
     matches = []
     kind = type(pattern[0])
+    barren = ast.Name if issubclass(kind, ast.expr) else ast.expr  # nothing inside can match
     pending: list[tuple[ast.AST, ast.JoinedStr | None, ast.AST]] = [(function, None, function)]
     while pending:
         parent, fstring, around = pending.pop()
@@ -117,7 +118,7 @@ def search(function: ast.AST, pattern: list[Any], using: Mapping[str, str]) -> l
                 if type(child) not in _FIELDS:
                     continue
                 statement = child if isinstance(child, ast.stmt) else around
-                if type(child) is not ast.Name:
+                if not isinstance(child, barren):
                     pending.append((child, fstring, statement))
                 if type(child) is kind and not _is_fstring_text(parent, name):
                     nodes = list(children[index : index + len(pattern)])
