@@ -214,13 +214,18 @@ def _referrers(objects: list[Any]) -> list[Any]:
     # That compares each reference with each object. For many objects, a set is quicker.
     ids, heap = set(map(id, objects)), gc.get_objects()
     are_callable = all(map(callable, objects))  # a quicker test, which few references pass
+    if are_callable:  # functions have a third of all references, and none of those is to a callable
+        heap = [o for o in heap if type(o) is not FunctionType]
 
     def hold_any(*parents: Any) -> bool:
         held = gc.get_referents(*parents)
         return not ids.isdisjoint(map(id, filter(callable, held) if are_callable else held))
 
-    chunks = (heap[start : start + 128] for start in range(0, len(heap), 128))
-    return [parent for chunk in chunks if hold_any(*chunk) for parent in chunk if hold_any(parent)]
+    found: list[Any] = []
+    for start in range(0, len(heap), 128):  # a closure over `heap` would be in it: a cycle
+        if hold_any(*(chunk := heap[start : start + 128])):
+            found += filter(hold_any, chunk)
+    return found
 
 
 def _is_nameless(value: Any, searched: list[Any]) -> bool:

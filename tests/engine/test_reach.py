@@ -3,6 +3,7 @@
 import gc
 import importlib
 import warnings
+import weakref
 
 import pytest
 
@@ -116,6 +117,18 @@ def test_deep_rebinds_the_methods_that_objects_hold(project, up, count):
         assert {call() for hook in hooks for call in (hook.saved, hook.static)} == {"new old"}
     assert {call() for hook in hooks for call in (hook.saved, hook.static)} == {"old"}
     assert hooks[0].saved is saved
+
+
+def test_deep_keeps_nothing_else_alive(project, up, request):
+    hooks = [up.Hooked(up.Base()) for _ in range(300)]
+    project.targets("up.Base.method: {wrap: fixes.closure, aliases: deep}")
+    unrelated = up.Twin()
+    reference = weakref.ref(unrelated)
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    registry.apply()
+    del unrelated
+    assert (hooks[0].saved(), reference()) == ("new old", None)
 
 
 def test_deep_on_an_inherited_method_leaves_the_base_class(project, up):
