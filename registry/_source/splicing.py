@@ -70,6 +70,7 @@ class _Rewrite:
         self.matches = matches
         self.with_ = with_
         self.using = using
+        self.spans = {m: (source.span(m.nodes[0])[0], source.span(m.nodes[-1])[1]) for m in matches}
         self.new: dict[ast.AST, list[Any]] = {}  # by the first node of each match
         for match in reversed(matches):  # inner ones first, as outer ones may hold them in a hole
             self._change_tree(match)
@@ -92,12 +93,9 @@ class _Rewrite:
     def _now(self, node: ast.expr) -> Any:
         return self.new.get(node, [node])[0]
 
-    def _span(self, match: Match) -> tuple[int, int]:
-        return self.source.span(match.nodes[0])[0], self.source.span(match.nodes[-1])[1]
-
     def _is_elif(self, match: Match) -> bool:
         is_if = isinstance(match.nodes[0], ast.If)
-        return is_if and self.source.data.startswith(b"elif", self._span(match)[0])
+        return is_if and self.source.data.startswith(b"elif", self.spans[match][0])
 
     def fits_plainly(self) -> bool:
         """Whether the plainest text is right, if simple statements alone change. That is usual, and
@@ -129,7 +127,7 @@ class _Rewrite:
         source = self.source
 
         def text(start: int, end: int, matches: list[Match]) -> bytes:
-            inside = [m for m in matches if start <= self._span(m)[0] and self._span(m)[1] <= end]
+            inside = [m for m in matches if start <= self.spans[m][0] and self.spans[m][1] <= end]
             splices = (splice(match, inside[at + 1 :]) for at, match in enumerate(inside))
             return _spliced(source.data[:end], splices)[start:]
 
@@ -137,7 +135,7 @@ class _Rewrite:
             if from_tree and match.fstring:
                 return (*source.span(match.fstring), ast.unparse(match.fstring).encode())
             new = self.new[match.nodes[0]]
-            start, end = self._span(match)
+            start, end = self.spans[match]
             if not new:
                 lines = first_line(match.nodes[0]) - 1, match.nodes[-1].end_lineno
                 return source.starts[lines[0]], source.starts[lines[1]], b""
