@@ -129,9 +129,9 @@ def _surroundings(lines: list[str], function: FunctionText) -> Iterator[_InModul
     if headers is not None:
         before = "".join(headers) + "\n" * (function.line - 1 - len(headers))
         # CPython compiles `name.method()` differently if the module imports `name`.
-        imported = _imported("".join(lines))
+        imported = _imported(tuple(lines))
         yield lambda text: "".join(
-            [before, text, *(f"import {name}\n" for name in imported if name in text)]
+            [before, text, *(f"import {name}\n" for name in imported if f"{name}." in text)]
         )
     yield lambda text: "".join([*lines[: function.line - 1], text, *lines[function.end :]])
 
@@ -156,9 +156,9 @@ def _headers(lines: list[str], line: int) -> list[str] | None:
 
 
 @lru_cache(maxsize=64)
-def _imported(text: str) -> set[str]:
+def _imported(lines: tuple[str, ...]) -> set[str]:
     """The names that a module seems to import outside its functions and classes."""
-    clauses = "\n,".join(_IMPORT_OR_DEFINITION.findall("\n" + text))
+    clauses = "\n,".join(_IMPORT_OR_DEFINITION.findall("".join(["\n", *lines])))
     names = re.findall(r"[,(]\s*(?:[\w.]+ as )?(\w+)", "," + re.sub("#.*", "", clauses))
     return {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
 
