@@ -1,8 +1,8 @@
 """The other names that hold an object: finding them, and telling which belong to a patch."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from types import ModuleType
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from types import FunctionType, ModuleType
 from typing import Any
 
 from registry._binding.journal import Attribute, Key, Place, is_plain
@@ -20,31 +20,41 @@ from registry._modules import (
 Holders = dict[int, list[tuple[Place, str]]]
 
 
-def sweep(ids: set[int], modules: Mapping[str, Any]) -> Holders:
+def spotter(wanted: Collection[Any]) -> Callable[[Iterable[Any]], bool]:
+    """A quick test of whether one of these very objects is among some others."""
+    if all(type(value) is FunctionType for value in wanted):
+        functions = {*wanted}  # they hash by identity, and a look at the type is quicker than `id`
+        return lambda some: not functions.isdisjoint([v for v in some if type(v) is FunctionType])
+    ids = {*map(id, wanted)}
+    return lambda some: not ids.isdisjoint(map(id, some))
+
+
+def sweep(by_id: Mapping[int, Any], modules: Mapping[str, Any]) -> Holders:
     """The module globals that hold any of these objects, in one pass that reads only dicts."""
     found: Holders = {}
+    has_any = spotter(by_id.values())
     for name, module in modules.items():
         names = module.__dict__ if type(module) is ModuleType else namespace(module)
-        # Few modules hold any, and this test rules out the rest without leaving C. Making the
-        # list first saves a third: the processor then fetches many objects from memory at once.
-        if ids.isdisjoint(map(id, [*names.values()])) or type(names) is not dict:
+        # The list is a copy, which no other thread can change while it is searched.
+        if not has_any([*names.values()]) or type(names) is not dict:
             continue
-        for key in [key for key, value in names.copy().items() if id(value) in ids]:
+        for key in [key for key, value in names.copy().items() if id(value) in by_id]:
             holder = Place(names, key), names.get("__name__") or name
             found.setdefault(id(names.get(key)), []).append(holder)
     return found
 
 
-def sweep_further(ids: set[int], bindings: Iterable[Binding], found: Holders) -> None:
+def sweep_further(by_id: Mapping[int, Any], bindings: Iterable[Binding], found: Holders) -> None:
     """For `aliases: all`: add the class attributes, and the replacements of other patches."""
+    has_any = spotter(by_id.values())
     for cls in subclasses(object):
         members = namespace(cls)
-        if not ids.isdisjoint(map(id, members.values())):
+        if has_any([*members.values()]):
             for name, value in members.copy().items():
-                if id(value) in ids:
+                if id(value) in by_id:
                     found.setdefault(id(value), []).append((Attribute(cls, name), ""))
     for binding in bindings:
-        if id(binding.source) in ids:
+        if id(binding.source) in by_id:
             found.setdefault(id(binding.source), []).append((Attribute(binding, "source"), ""))
 
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from types import CellType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
-from registry._binding.aliases import sweep
+from registry._binding.aliases import spotter, sweep
 from registry._binding.journal import Attribute, Place, is_plain
 from registry._binding.references import Default, InMethod, InPartial
 from registry._modules import is_module, module_of, namespace, package_of
@@ -53,8 +53,8 @@ class Heap:
     @cached_property
     def global_names(self) -> dict[int, str]:
         """Of the functions that were met: a lambda is best known by the global that holds it."""
-        ids = {key for key, value in self._objects.items() if type(value) is FunctionType}
-        found = sweep(ids, sys.modules.copy())
+        functions = {key: o for key, o in self._objects.items() if type(o) is FunctionType}
+        found = sweep(functions, sys.modules.copy())
         return {key: f"{module}.{place.name}" for key, ((place, module), *_) in found.items()}
 
 
@@ -212,20 +212,20 @@ def _referrers(objects: list[Any]) -> list[Any]:
         arguments = tuple(objects)  # which Python 3.13 counts among the referrers
         return [parent for parent in gc.get_referrers(*arguments) if parent is not arguments]
     # That compares each reference with each object. For many objects, a set is quicker.
-    ids, heap = set(map(id, objects)), gc.get_objects()
-    are_callable = all(map(callable, objects))  # a quicker test, which few references pass
-    if are_callable:  # functions have a third of all references, and none of those is to a callable
-        heap = [o for o in heap if type(o) is not FunctionType]
-
-    def hold_any(*parents: Any) -> bool:
-        held = gc.get_referents(*parents)
-        return not ids.isdisjoint(map(id, filter(callable, held) if are_callable else held))
-
+    heap = gc.get_objects()  # first, or what is made here would be in it
+    has_any, are_callable = spotter(objects), all(map(callable, objects))
     found: list[Any] = []
-    for start in range(0, len(heap), 128):  # a closure over `heap` would be in it: a cycle
-        if hold_any(*(chunk := heap[start : start + 128])):
-            found += filter(hold_any, chunk)
+    for group in _groups(heap, 256):
+        if are_callable:  # functions have a third of all references, and none to a callable
+            group = [o for o in group if type(o) is not FunctionType]
+        for few in _groups(group, 16) if has_any(gc.get_referents(*group)) else ():
+            if has_any(gc.get_referents(*few)):
+                found += (o for o in few if has_any(gc.get_referents(o)))
     return found
+
+
+def _groups(items: list[Any], size: int) -> Iterator[list[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def _is_nameless(value: Any, searched: list[Any]) -> bool:

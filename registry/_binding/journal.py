@@ -110,27 +110,25 @@ def spelling(place: Place) -> str:
     return f"{module}.{place.name}" if module else str(place.name)
 
 
-class _Note(tuple[Any, Any, Any]):
+class _Notes(list[Any]):
     """A class of ours, so that a search for the holders of a value can tell it from theirs."""
-
-    __slots__ = ()
 
 
 class Journal:
     """What was there before each write. The engine's own records go through it too."""
 
     def __init__(self) -> None:
-        # A place, or for the records, which are written far more often, a dict and its key.
-        self._before: list[tuple[Any, Any, Any]] = []
+        # Three items for each write: None and a place, or a dict and its key; then the old value.
+        self._before = _Notes()
 
     def write(self, place: Place, value: Any) -> None:
         # Noted first: an interrupt may land between the write and the next line.
-        self._before.append(_Note((None, place, place.read())))
+        self._before += None, place, place.read()
         place.write(value)
 
     def put(self, records: dict[Any, Any], key: Hashable, value: Any) -> None:
         """Set an entry of one of the engine's own dicts, or remove it with ABSENT."""
-        self._before.append(_Note((records, key, records.get(key, _NO_KEY))))
+        self._before += records, key, records.get(key, _NO_KEY)
         if value is ABSENT:
             records.pop(key, None)
         else:
@@ -141,7 +139,7 @@ class Journal:
         fields = record.__dict__
         for name, value in attributes.items():
             if fields[name] is not value:
-                self._before.append(_Note((fields, name, fields[name])))
+                self._before += fields, name, fields[name]
                 fields[name] = value
 
     def undo(self) -> None:
@@ -151,7 +149,7 @@ class Journal:
         """
         refusal: Exception | None = None
         while self._before:
-            records, key, before = self._before[-1]
+            records, key, before = self._before[-3:]
             try:
                 if records is None:
                     if not same(key.read(), before):
@@ -162,7 +160,7 @@ class Journal:
                     records[key] = before
             except Exception as error:
                 refusal = refusal or error
-            del self._before[-1]
+            del self._before[-3:]
         if refusal:
             raise refusal
 

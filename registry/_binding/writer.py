@@ -69,34 +69,30 @@ class Writer:
             self.provenance.note(slot)
 
     def _sweep(self, batch: Mapping[Slot, Layers]) -> aliases.Holders:
-        ids: set[int] = set()
+        wanted: dict[int, Any] = {}
         narrow = bool(self._fresh)
         for slot, layers in batch.items():
-            if all(value is slot.base or value is ABSENT for value in (slot.value, top(layers))):
+            base, new = slot.base, top(layers)
+            if all(value is base or value is ABSENT for value in (slot.value, new)):
                 continue  # as under an edit, which leaves the object where it is
-            for value in (slot.base if layers else None, slot.value, top(layers)):
+            for value in (base if layers else None, slot.value, new):
                 if not is_plain(value):
-                    ids.add(id(value))
-            if (
-                id(slot.base) not in ids
-                and slot.base is not ABSENT
-                and aliases.listed_names(layers)
-            ):
-                ids.add(id(slot.base))
-            if (
-                narrow
-            ):  # what was made during this import can only be held by modules imported in it
-                maker = aliases.defining_module(slot.base) if id(slot.base) in ids else slot.module
+                    wanted[id(value)] = value
+            if id(base) not in wanted and base is not ABSENT and aliases.listed_names(layers):
+                wanted[id(base)] = base
+            # What was made during this import can only be held by modules imported in it.
+            if narrow:
+                maker = aliases.defining_module(base) if id(base) in wanted else slot.module
                 narrow = self._is_new(slot) and maker in self._recent
-        if not ids:
+        if not wanted:
             return {}
         modules: dict[str, Any] = sys.modules.copy()
         if narrow:
             own = {home for slot, layers in batch.items() for home in slot.homes(layers)}
             modules = self._recent | {home: modules.get(home) for home in own}
-        holders = aliases.sweep(ids, modules)
+        holders = aliases.sweep(wanted, modules)
         if aliases.reach(b for s, layers in batch.items() for b in (*s.layers, *layers)) == "all":
-            aliases.sweep_further(ids, self._records.bindings(), holders)
+            aliases.sweep_further(wanted, self._records.bindings(), holders)
         return holders
 
     def _is_new(self, slot: Slot) -> bool:

@@ -64,8 +64,8 @@ def _names(value: Any, binding: Binding) -> Iterator[str]:
     records = ledger.binder.records
     if name := name_of(value):
         yield name
-    holders = sweep({id(value)}, sys.modules.copy())
-    sweep_further({id(value)}, (), holders)
+    holders = sweep({id(value): value}, sys.modules.copy())
+    sweep_further({id(value): value}, (), holders)
     for place, module in holders.get(id(value), ()):
         owner = module or name_of(place.owner)
         if owner and not owner.startswith("__") and place.key not in records.by_place:
