@@ -63,7 +63,8 @@ class Composer:
             self.current = binding = recipe[0]
             layer = self._recall(slot, recipe, below)
             if layer is None:
-                if not (run and self.attempt(binding, self._build, slot, recipe, base, below)):
+                may_run = run or self._is_inert(binding)
+                if not (may_run and self.attempt(binding, self._build, slot, recipe, base, below)):
                     return None
                 layer = self._built[binding][-1]
             layers[binding], below = layer, layer.result
@@ -91,6 +92,10 @@ class Composer:
             source = ", ".join(binding.imports()) or getattr(binding.source, "__name__", "it")
             raise binding.error(ReplacementError, f"cannot bind {source}: {cause}") from error
         return True
+
+    def _is_inert(self, binding: Binding) -> bool:
+        """Whether its layer takes no foreign code to build, which saves an attempt."""
+        return binding.target.action == "edit" and not (binding.target.signature or self._observer)
 
     def _recall(self, slot: Slot, recipe: Recipe, below: Any) -> Layer | None:
         binding, source, options = recipe

@@ -3,19 +3,21 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from registry._errors import ConstraintError
 from registry._model import Patch
 from registry._modules import find_spec, package_of
 from registry._patterns import is_pattern
 from registry._plan.beside import modules_beside
-from registry._plan.conditions import Judge, Verdict
 from registry._plan.conflicts import clashes
 from registry._plan.options import Options
 from registry._plan.request import Request
 from registry._plan.switches import listed_in, named_in
+
+if TYPE_CHECKING:
+    from registry._plan.conditions import Judge
 
 
 class Decision(NamedTuple):
@@ -76,7 +78,13 @@ def make_plan(
         above = [r for r in rulers[name] if r.authority(name) > request.authority(name)]
         theirs = [Options(r.packages[name].imposed, r.options) for r in above if name in r.packages]
         options[name] = Options({**request.defaults, **settings.defaults}, request.options, theirs)
-    judges = {k: Judge(v, ask and partial(ask, v, beside), environ) for k, v in options.items()}
+
+    @cache
+    def judge_of(package: str | None) -> "Judge":
+        from registry._plan.conditions import Judge  # which patches without conditions never load
+
+        return Judge(options[package], ask and partial(ask, options[package], beside), environ)
+
     # The second variable is `bisect`'s own, and has long ids only.
     by_user = named_in("PATCH_REGISTRY_DISABLE", {patch.id for patch in request.patches})
     forced_off = dict.fromkeys(by_user, "by PATCH_REGISTRY_DISABLE")
@@ -85,8 +93,12 @@ def make_plan(
     for patch in request.patches:
         patch, off = _overruled(patch, request, rulers[patch.package])
         try:
-            off, judge = forced_off.get(patch.id, off), judges[patch.package]
-            decisions.append(Decision(patch, "disabled", off) if off else _decide(patch, judge))
+            if off := forced_off.get(patch.id, off):
+                decisions.append(Decision(patch, "disabled", off))
+            elif patch.when or patch.env_defaults or any(t.when for t in patch.targets):
+                decisions.append(_decide(patch, judge_of(patch.package)))
+            else:
+                decisions.append(Decision(patch, "pending", ""))
         except ConstraintError as error:
             raise ConstraintError(f"{patch.label()}: {error}") from error.__cause__
     to_bind = tuple(decision.to_bind for decision in decisions if decision.state == "pending")
@@ -107,9 +119,7 @@ def _overruled(patch: Patch, request: Request, rulers: list[Request]) -> tuple[P
     return patch, off
 
 
-def _decide(patch: Patch, judge: Judge) -> Decision:
-    if not (patch.when or patch.env_defaults) and not any(target.when for target in patch.targets):
-        return Decision(patch, "pending", "")
+def _decide(patch: Patch, judge: "Judge") -> Decision:
     judge.assumptions.clear()
     verdict = judge.decide(patch.when)
     left_out = {}
@@ -118,7 +128,7 @@ def _decide(patch: Patch, judge: Judge) -> Decision:
         if own.met is False:
             left_out[target.path] = own.why
     if left_out and len(left_out) == len(patch.targets):
-        verdict = Verdict(False, "; ".join(dict.fromkeys(left_out.values())))
+        verdict = verdict._replace(met=False, why="; ".join(dict.fromkeys(left_out.values())))
     left_out |= {name: "it is set already" for name in patch.env_defaults if name in judge.environ}
     assumptions = tuple(dict.fromkeys(judge.assumptions))
     if verdict.met is not False:

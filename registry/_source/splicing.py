@@ -70,6 +70,7 @@ class _Rewrite:
         self.matches = matches
         self.with_ = with_
         self.using = using
+        self.newline = _newline(source)
         self.spans = {m: (source.span(m.nodes[0])[0], source.span(m.nodes[-1])[1]) for m in matches}
         self.new: dict[ast.AST, list[Any]] = {}  # by the first node of each match
         for match in reversed(matches):  # inner ones first, as outer ones may hold them in a hole
@@ -147,12 +148,12 @@ class _Rewrite:
                 for name, node in match.holes.items():
                     held = text(*source.span(node), later)
                     names[name] = _enclosed(held, self._now(node), bare_holes)
-            lead, indent = b"", _newline(source) + source.indent(match.nodes[0])
+            lead, indent = b"", self.newline + source.indent(match.nodes[0])
             if self._is_elif(match):
                 if len(new) == 1 and with_.text.startswith("if "):
                     lead = b"el"
                 else:
-                    indent = _newline(source) + _deeper(source.indent(match.nodes[0]))
+                    indent = self.newline + _deeper(source.indent(match.nodes[0]))
                     lead = b"else:" + indent
             written = _written(with_, names, indent, isinstance(new[0], ast.expr))
             return start, end, lead + _enclosed(written, new[0], bare)
