@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from registry._source.matching import DOLLAR, Match, Source, first_line, same
 
@@ -19,6 +19,21 @@ Splice = tuple[int, int, bytes]  # start, end, and what to write there
 _NEVER_ENCLOSED = (ast.stmt, ast.Slice, ast.Starred)
 _ATOMS = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.List, ast.Dict)
 _BARE = ((ast.AST,), (*_NEVER_ENCLOSED, *_ATOMS), _NEVER_ENCLOSED)
+
+
+class _Style(NamedTuple):
+    """One way to write the change.
+
+    `from_tree` gives up the layout of what changes, for f-strings' sake: one may need other quotes,
+    and before Python 3.12 positions inside it are unsure.
+    """
+
+    from_tree: bool
+    bare: tuple[type, ...]
+    bare_holes: tuple[type, ...]
+
+
+_STYLES = [_Style(*choice) for choice in product((False, True), _BARE, _BARE)]  # plainest first
 
 
 def unfolded(source: Source, matches: list[Match], with_: Source) -> Source:
@@ -52,11 +67,11 @@ def replaced(
     """The edited source, or None if no text gives the tree. This changes the tree of `source`."""
     change = _Rewrite(source, matches, with_, using)
     with suppress(SyntaxError, ValueError):
-        if change.fits_plainly():
-            return Source(change.write(False, _BARE[0], _BARE[0]).decode(), known_to_parse=True)
-    for from_tree, bare, bare_holes in product((False, True), _BARE, _BARE):
+        if plain := change.plain_text():
+            return Source(plain.decode(), known_to_parse=True)
+    for style in _STYLES:
         with suppress(SyntaxError, ValueError):
-            result = Source(change.write(from_tree, bare, bare_holes).decode())
+            result = Source(change.text(style, 0, len(source.data), matches).decode())
             if same(source.body, result.body):
                 return result
     return None
@@ -98,67 +113,57 @@ class _Rewrite:
         is_if = isinstance(match.nodes[0], ast.If)
         return is_if and self.source.data.startswith(b"elif", self.spans[match][0])
 
-    def fits_plainly(self) -> bool:
-        """Whether the plainest text is right, if simple statements alone change. That is usual, and
+    def plain_text(self) -> bytes | None:
+        """The plainest text, if simple statements alone change and it is right. That is usual, and
         then only they need to be parsed again, and not the function.
         """
         if len(self.with_.lines) != 1 or "#" in self.with_.text:
-            return False
+            return None
+        splices = []
         for match in self.matches:
             new = self.new.get(match.statement, [match.statement])
             is_compound = any({"body", "cases"} & {*s._fields} for s in (match.statement, *new))
             if is_compound or match.fstring or len(match.nodes) != 1:
-                return False
-            text = self.write(False, _BARE[0], _BARE[0], self.source.span(match.statement))
+                return None
+            span = self.source.span(match.statement)
+            text = self.text(_STYLES[0], *span, self.matches)
             if not same(new, Source(text.decode()).body):
-                return False
-        return True
+                return None
+            splices.append((*span, text))
+        return _spliced(self.source.data, splices)
 
-    def write(
-        self,
-        from_tree: bool,
-        bare: tuple[type, ...],
-        bare_holes: tuple[type, ...],
-        span: tuple[int, int] | None = None,
-    ) -> bytes:
-        """The changed text. `from_tree` gives up the layout of what changes, for f-strings' sake.
+    def text(self, style: _Style, start: int, end: int, matches: list[Match]) -> bytes:
+        """A part of the source, with those of these matches changed that lie in it."""
+        inside = [m for m in matches if start <= self.spans[m][0] and self.spans[m][1] <= end]
+        splices = [self._splice(style, match, inside[at + 1 :]) for at, match in enumerate(inside)]
+        return _spliced(self.source.data[:end], splices)[start:]
 
-        An f-string may need other quotes, and before Python 3.12 positions inside it are unsure.
-        """
+    def _splice(self, style: _Style, match: Match, later: list[Match]) -> Splice:
         source = self.source
-
-        def text(start: int, end: int, matches: list[Match]) -> bytes:
-            inside = [m for m in matches if start <= self.spans[m][0] and self.spans[m][1] <= end]
-            splices = (splice(match, inside[at + 1 :]) for at, match in enumerate(inside))
-            return _spliced(source.data[:end], splices)[start:]
-
-        def splice(match: Match, later: list[Match]) -> Splice:
-            if from_tree and match.fstring:
-                return (*source.span(match.fstring), ast.unparse(match.fstring).encode())
-            new = self.new[match.nodes[0]]
-            start, end = self.spans[match]
-            if not new:
-                lines = first_line(match.nodes[0]) - 1, match.nodes[-1].end_lineno
-                return source.starts[lines[0]], source.starts[lines[1]], b""
-            with_, names = self.with_, {}
-            if from_tree or not with_.body:
-                with_ = Source("\n".join(map(ast.unparse, new)))
+        if style.from_tree and match.fstring:
+            return (*source.span(match.fstring), ast.unparse(match.fstring).encode())
+        new = self.new[match.nodes[0]]
+        start, end = self.spans[match]
+        if not new:
+            lines = first_line(match.nodes[0]) - 1, match.nodes[-1].end_lineno
+            return source.starts[lines[0]], source.starts[lines[1]], b""
+        with_, names = self.with_, {}
+        if style.from_tree or not with_.body:
+            with_ = Source("\n".join(map(ast.unparse, new)))
+        else:
+            names = {name: spelt.encode() for name, spelt in self.using.items()}
+            for name, node in match.holes.items():
+                held = self.text(style, *source.span(node), later)
+                names[name] = _enclosed(held, self._now(node), style.bare_holes)
+        lead, indent = b"", self.newline + source.indent(match.nodes[0])
+        if self._is_elif(match):
+            if len(new) == 1 and with_.text.startswith("if "):
+                lead = b"el"
             else:
-                names = {name: spelt.encode() for name, spelt in self.using.items()}
-                for name, node in match.holes.items():
-                    held = text(*source.span(node), later)
-                    names[name] = _enclosed(held, self._now(node), bare_holes)
-            lead, indent = b"", self.newline + source.indent(match.nodes[0])
-            if self._is_elif(match):
-                if len(new) == 1 and with_.text.startswith("if "):
-                    lead = b"el"
-                else:
-                    indent = self.newline + _deeper(source.indent(match.nodes[0]))
-                    lead = b"else:" + indent
-            written = _written(with_, names, indent, isinstance(new[0], ast.expr))
-            return start, end, lead + _enclosed(written, new[0], bare)
-
-        return text(*span or (0, len(source.data)), self.matches)
+                indent = self.newline + _deeper(source.indent(match.nodes[0]))
+                lead = b"else:" + indent
+        written = _written(with_, names, indent, isinstance(new[0], ast.expr))
+        return start, end, lead + _enclosed(written, new[0], style.bare)
 
 
 def _filled(node: Any, names: Mapping[str, ast.expr]) -> Any:
