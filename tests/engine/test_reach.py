@@ -119,6 +119,25 @@ def test_deep_rebinds_the_methods_that_objects_hold(project, up, count):
     assert hooks[0].saved is saved
 
 
+@pytest.mark.parametrize("last", ["def f199(): return 'old'", "class f199(str): pass"])
+def test_many_deep_targets_are_found_by_identity_alone(project, up, last):
+    source = "".join(f"def f{n}(): return 'old'\n" for n in range(199)) + last
+    project.modules(many=source, importer="from many import f0, f199")
+    many, importer = map(importlib.import_module, ("many", "importer"))
+
+    class Touchy:
+        __hash__ = __eq__ = __call__ = lambda *_: pytest.fail("a bystander was compared")
+
+    importer.bystander = Touchy()
+    tables = [{"f": getattr(many, f"f{n}"), "other": Touchy()} for n in range(200)]
+    before = [id(table["f"]) for table in tables]
+    project.targets(*(f"many.f{n}: {{wrap: fixes.closure, aliases: deep}}" for n in range(200)))
+    with registry.apply():
+        assert {table["f"]()[:3] for table in tables} == {"new"}
+        assert (importer.f0, importer.f199) == (many.f0, many.f199)
+    assert [id(table["f"]) for table in tables] == before
+
+
 def test_deep_keeps_nothing_else_alive(project, up, request):
     hooks = [up.Hooked(up.Base()) for _ in range(300)]
     project.targets("up.Base.method: {wrap: fixes.closure, aliases: deep}")
