@@ -9,11 +9,13 @@ ENGINE_TESTS := $(addprefix tests/,edits engine faults migration packages upgrad
 demo: $(VENV)/.installed
 	$(BIN)/python examples/fsdp2_demo.py
 
-# Hundreds of tests start a new Python, which would otherwise compile the package each time. The
-# fixes' tests run apart: they import thousands of modules, which every `apply` would have to search.
+# Hundreds of tests start a new Python, which would otherwise compile the package each time. There
+# are three runs, as every `apply` searches all modules: the faults apply thousands of times, and
+# the fixes import thousands of modules.
 test: $(VENV)/.installed
 	$(BIN)/python -m compileall -q registry patches
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/fixes
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/faults
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/faults --ignore tests/fixes
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/fixes
 
 # The tests that need no torch, on each of these Pythons that is present.
