@@ -1,5 +1,6 @@
 """Validated declarations, as plain tuples: workers use them without pydantic or yaml."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -143,9 +144,8 @@ def is_dotted(name: str) -> bool:
 
 def is_target_path(path: str) -> bool:
     """Whether this names something in a module: `m.x`, `m.C.x` or `m.TABLE[key]`."""
-    dotted, bracket, key = path.partition("[")
-    has_good_key = not bracket or (len(key) > 1 and key.endswith("]") and "\n" not in key)
-    return has_good_key and "." in dotted and is_dotted(dotted)
+    dotted = re.sub(r"\[.+\]\Z", "", path)
+    return "." in dotted and is_dotted(dotted)
 
 
 def split_path(path: str) -> tuple[list[str], str | None]:

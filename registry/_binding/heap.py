@@ -218,7 +218,9 @@ def _referrers(objects: list[Any]) -> list[Any]:
     for group in _groups(heap, 256):
         if are_callable:  # functions have a third of all references, and none to a callable
             group = [o for o in group if type(o) is not FunctionType]
-        for few in _groups(group, 16) if has_any(gc.get_referents(*group)) else ():
+        if not has_any(gc.get_referents(*group)):
+            continue
+        for few in _groups(group, 16):
             if has_any(gc.get_referents(*few)):
                 found += (o for o in few if has_any(gc.get_referents(o)))
     return found

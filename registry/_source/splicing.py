@@ -119,13 +119,14 @@ class _Rewrite:
         """
         if len(self.with_.lines) != 1 or "#" in self.with_.text:
             return None
+        if any(match.fstring or len(match.nodes) != 1 for match in self.matches):
+            return None
         splices = []
-        for match in self.matches:
-            new = self.new.get(match.statement, [match.statement])
-            is_compound = any({"body", "cases"} & {*s._fields} for s in (match.statement, *new))
-            if is_compound or match.fstring or len(match.nodes) != 1:
+        for statement in dict.fromkeys(match.statement for match in self.matches):
+            new = self.new.get(statement, [statement])
+            if any({"body", "cases"} & {*s._fields} for s in (statement, *new)):  # compound
                 return None
-            span = self.source.span(match.statement)
+            span = self.source.span(statement)
             text = self.text(_STYLES[0], *span, self.matches)
             if not same(new, Source(text.decode()).body):
                 return None
