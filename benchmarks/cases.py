@@ -94,19 +94,19 @@ def lazy_import():
 
 
 def family_import():
-    """The three patterns of `npu-transformers` wait, and then bind in one family."""
+    """The patterns of `npu-transformers` wait, and then bind in one family."""
     import registry
 
     family = "transformers.models.qwen3.modeling_qwen3"
     registry.apply("npu-transformers", manifest="builtin")
     shares = share_of_import(family, 0)
-    assert registry.status().summary() == "3 applied"
+    assert registry.status()["npu-rms-norm"].state == "applied"
     return shares
 
 
 def share_of_import(module, spent):
     """Our share of one import, timed from inside: two whole imports differ by more than that."""
-    from registry._binding import hook
+    from registry._binding.imports import hook
     from registry._runtime.ledger import ledger
 
     binder = ledger.binder
@@ -179,6 +179,7 @@ def written(x=1):
 
 
 def call():
+    import torch
     import wrapt
 
     import registry
@@ -195,6 +196,13 @@ def call():
     proxy = wrapt.FunctionWrapper(replacement, lambda wrapped, _, args, kw: wrapped(*args, **kw))
     subjects = {"direct": replacement, "patched": module.subject, "wrapt": proxy}
     subjects |= {"edited": edited, "written": written}
+    subclass = type("Subclass", (torch.nn.Identity,), {"forward": lambda self, input: None})
+    patched, plain = torch.nn.Identity(), subclass()
+    for_one = registry.Registry()
+    for_one.register_patch("torch.nn.Identity.forward", subclass.forward)
+    for_one.apply(on=patched)
+    subjects |= {"instance": lambda: patched.forward(1), "subclass": lambda: plain.forward(1)}
+    assert subjects["instance"]() is None
     rounds = [{k: timeit.timeit(f, number=100_000) for k, f in subjects.items()} for _ in range(50)]
     return {name: min(times[name] for times in rounds) for name in subjects}
 
@@ -226,6 +234,76 @@ def scale(count, measure):
     peak = tracemalloc.get_traced_memory()[1]
     assert registry.status().summary() == f"{int(count) // 10} applied"
     return {measure: peak if measure == "memory" else taken}
+
+
+def pattern(count, when):
+    """One pattern over `count` modules that share a replacement, applied and reverted."""
+    import registry
+
+    package = f"zoo{count}"
+    modules = [f"{package}.m{n}" for n in range(int(count))]
+    if not Path(package).exists():
+        Path(package).mkdir()
+        for module in modules:
+            Path(f"{module.replace('.', '/')}.py").write_text("def f(): pass\n")
+    sys.path.insert(0, ".")
+
+    def import_all():
+        for module in modules:
+            __import__(module)
+
+    def work():
+        registry.apply()
+        import_all()
+        assert len(registry.status()[f"{package}.*.f"].targets) == len(modules)
+        registry.revert()
+
+    registry.register_patch(f"{package}.*.f", written)
+    if when == "imported before":
+        import_all()
+    return {"time": seconds(work)}
+
+
+def one_model(count):
+    """`on=` over a model of `count` submodules, half of which a pattern matches."""
+    import torch
+
+    import registry
+
+    layers = (torch.nn.ReLU() if n % 2 else torch.nn.Identity() for n in range(int(count)))
+    model = torch.nn.Sequential(*layers)
+    registry.register_patch("torch.nn.modules.*.ReLU.forward", passing, wrap=True)
+    applies = []
+    for _ in range(ROUNDS):
+        applies.append(seconds(lambda: registry.apply(on=model)))
+        assert registry.status().summary() == "1 applied"
+        registry.revert()
+    walk = min(seconds(lambda: list(model.modules())) for _ in range(ROUNDS))
+    return {"apply": min(applies), "walk": walk}
+
+
+def block():
+    """A `patched` block on a global and on a member, with Transformers loaded."""
+    from unittest import mock
+
+    from transformers.models.llama import modeling_llama as llama
+
+    import registry
+
+    def ours(owner, name):
+        with registry.patched((owner, name), written, aliases="none"):
+            pass
+
+    def theirs(owner, name):
+        with mock.patch.object(owner, name, written):
+            pass
+
+    def slower(function):
+        pairs = (llama, "rotate_half"), (llama.LlamaMLP, "forward")
+        timers = [timeit.Timer(functools.partial(function, *pair)) for pair in pairs]
+        return max(min(timer.repeat(ROUNDS, number=50)) for timer in timers) / 50
+
+    return {"patched": slower(ours), "mock": slower(theirs)}
 
 
 if __name__ == "__main__":

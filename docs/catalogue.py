@@ -13,15 +13,30 @@ def text(prose):
     return re.sub(r"([\\`*_\[\]<>|])", r"\\\1", " ".join(prose.split()))
 
 
+def declaration(target):
+    """A target's keys, as the manifest has them, but for the digests."""
+    keys = {target.action: target.replacement}
+    if target.action == "edit":
+        keys["edit"] = [
+            {"find": old, "with": new, "count": n} for old, new, n in target.replacement
+        ]
+    if target.using:
+        keys["using"] = dict(target.using)
+    if target.like:
+        keys["like"] = target.like
+    if target.variants:
+        keys["variants"] = list(dict.fromkeys(target.variants.values()))
+    if target.when:
+        keys["when"] = target.when
+    return keys
+
+
 def section(patch, profiles):
     holders = ", ".join(f"`{p.name}`" for p in profiles if patch.id in p.patches)
     declared = {
         "when": patch.when,
         "env": dict(patch.env),
-        "targets": {
-            t.path: {t.action: t.source, **({"when": t.when} if t.when else {})}
-            for t in patch.targets
-        },
+        "targets": {target.path: declaration(target) for target in patch.targets},
     }
     return (
         f"## {patch.id}\n\n{text(patch.reason)}\n\n"

@@ -2,13 +2,13 @@
 
     python examples/fsdp2_demo.py
 
-It starts torchrun itself: on Ascend cards where torch_npu is installed, else on the emulated NPU.
+It starts torchrun itself: on this machine's Ascend cards, or else on the test bed, which is the
+real torch-npu over a stand-in for CANN (docs/test-bed.md).
 """
 
 import logging
 import os
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
 import registry
@@ -71,11 +71,11 @@ def run_rank():
     plugin = accelerate.FullyShardedDataParallelPlugin(fsdp_version=2)
     accelerator = accelerate.Accelerator(fsdp_plugin=plugin)
     say = accelerator.print
-    emulated = getattr(torch_npu, "EMULATED", False)
-    device = "an emulated NPU (no Ascend card)" if emulated else torch.npu.get_device_name()
-    say(
-        f"Accelerate {accelerate.__version__}, FSDP2, {accelerator.num_processes} ranks on {device}"
-    )
+    say(f"Accelerate {accelerate.__version__}, FSDP2, torch-npu {torch_npu.__version__}")
+    device = torch.npu.get_device_name()
+    if "NPU_BED_CHIP" in os.environ:
+        device = f"the test bed, which poses as an {device} and computes on the CPU"
+    say(f"{accelerator.num_processes} ranks on {device}")
 
     def entry_points():
         by_alias = accelerate.accelerator.fsdp2_prepare_model
@@ -110,9 +110,8 @@ def start_ranks():
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     from tests.support import launch, npu
 
-    env = {} if find_spec("torch_npu") else npu.environment()
     try:
-        launch.torchrun(__file__, env=env, capture=False)
+        launch.torchrun(__file__, env=npu.environment(), capture=False)
     except RuntimeError as error:
         sys.exit(str(error))
 

@@ -39,6 +39,13 @@ def init_with_recipe(
     return recipe
 
 
+def can_cast_to_float8(device: Any) -> bool:
+    """Whether this device holds float8 values at all, which emulating FP8 takes too."""
+    import torch
+
+    return bool(device.type != "npu" or torch.npu.get_device_name(device).startswith(_ASCEND_950))
+
+
 def why_no_fp8(device: Any) -> str | None:
     """Why this device cannot multiply in FP8, as the rest of a sentence. None if it can."""
     import torch
@@ -47,7 +54,9 @@ def why_no_fp8(device: Any) -> str | None:
         first = (9, 4) if torch.version.hip else (8, 9)
         if torch.cuda.get_device_capability(device) >= first:
             return None
-    elif device.type == "npu" and torch.npu.get_device_name(device).startswith(_ASCEND_950):
+    elif device.type == "npu" and can_cast_to_float8(device):
+        if torch.npu.get_device_name(device).startswith("Ascend950DT"):
+            return "is an Ascend 950DT, on which torch_npu does not support _scaled_mm"
         if torch._C._dispatch_has_kernel_for_dispatch_key("aten::_scaled_mm", "PrivateUse1"):
             return None
         return "has FP8 hardware, but this torch_npu has no _scaled_mm to reach it"

@@ -1,10 +1,13 @@
 """Which linear layers can run in FP8, and which do."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from ._fp8_experts import find_routers, is_named_router
+
+ROUTER = "a router of experts"
 ADAPTERS = "lora_*"
 DEFAULT_SKIP = ("*embed*", "*lm_head*", "*classifier*", "*output*.weight", ADAPTERS)
 
@@ -51,6 +54,8 @@ class LayerFilter:
 
     skip: tuple[str, ...] = DEFAULT_SKIP
     also_skip: tuple[str, ...] = ()
+    # torchao shows a filter one layer at a time. Whoever has the whole model can name more routers.
+    routers: frozenset[Any] = frozenset()
 
     @classmethod
     def from_options(cls, fp8_skip: Any, fp8_also_skip: Any) -> "LayerFilter":
@@ -60,6 +65,9 @@ class LayerFilter:
         """Each name to skip, with the option that lists it."""
         return dict.fromkeys(self.skip, "fp8_skip") | dict.fromkeys(self.also_skip, "fp8_also_skip")
 
+    def for_model(self, model: Any) -> "LayerFilter":
+        return replace(self, routers=frozenset(find_routers(model)))
+
     def __call__(self, layer: Any, name: str) -> bool:
         return self.objection(layer, name) is None
 
@@ -68,6 +76,8 @@ class LayerFilter:
 
         if not isinstance(layer, torch.nn.Linear):
             return "not a linear layer"
+        if layer in self.routers or is_named_router(layer, name):
+            return ROUTER
         for pattern, option in self.patterns().items():
             if matches(pattern, name):
                 return f"{pattern!r} in {option}"

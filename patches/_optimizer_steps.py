@@ -114,7 +114,7 @@ def integer_steps(optimizer: Any) -> Iterator[None]:
         for path, group in _groups(optimizer).items():
             if path in steps:
                 group.values["step"] = steps[path]
-            elif path in integers:
+            elif path in integers or group.step is None:  # Megatron 0.14 writes None for no step
                 group.values.pop("step", None)
 
 
@@ -125,7 +125,7 @@ def restore_steps(optimizer: Any) -> None:
     """
     for _, owner in walk(optimizer):
         if is_hybrid(owner):
-            _hand_step_down(owner)
+            hand_step_down(owner)
     for group in _groups(optimizer).values():
         if group.step is not None and _is_scalar(group.step):
             nearest_first = (group.values, *group.owner.param_groups)
@@ -134,7 +134,7 @@ def restore_steps(optimizer: Any) -> None:
             group.values["step"] = torch.tensor(int(group.step), dtype=torch.int64, device=device)
 
 
-def _hand_step_down(hybrid: Any) -> None:
+def hand_step_down(hybrid: Any) -> None:
     """Move a loaded step from a hybrid's own groups to the optimizers that count it.
 
     Left there, it would be copied over theirs before every update.

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 from registry import PatchError
 
+from ._fp8_experts import find_experts, find_routers
 from ._fp8_layers import (
     ADAPTERS,
     DEFAULT_SKIP,
+    ROUTER,
     LayerFilter,
     is_fp8,
     linear_layers,
@@ -118,18 +120,24 @@ def _why_else(accelerator: Any) -> str:
 def _report(model: Any, recipe: Any, why_else: str) -> Conversion:
     layers = dict(linear_layers(model))
     chooser = getattr(recipe, "module_filter_func", None)
-    ours = chooser if isinstance(chooser, LayerFilter) else None
-    objection = ours.objection if ours else _evident_objection
-    skipped = {
-        name: objection(layer, name) or why_else
-        for name, layer in layers.items()
-        if not is_fp8(layer)
-    }
+    objection: Callable[[Any, str], str | None]
+    if isinstance(chooser, LayerFilter):
+        objection = chooser.for_model(model).objection
+        _warn_of_unused_patterns(chooser, model)
+    else:
+        objection = _evident_objections(model)
+    skipped = {}
+    for name, layer in layers.items():
+        if not is_fp8(layer):
+            skipped[name] = objection(layer, name) or why_else
     conversion = Conversion(type(model).__name__, tuple(_converted(model)), skipped)
 
-    for pattern, option in ours.patterns().items() if ours else ():
-        if pattern not in DEFAULT_SKIP and not any(matches(pattern, name) for name in layers):
-            warn(f"FP8: {pattern!r} in {option} matches no linear layer of {conversion.model}")
+    routers = find_routers(model)
+    if rounded := [name for name in conversion.converted if layers[name] in routers]:
+        warn(
+            f"FP8: the recipe converted the router {_some(rounded)}. Its rounding sends tokens to "
+            "other experts: leave it out of the conversion."
+        )
     if not conversion.converted:
         warn(f"{conversion}. It will not train in FP8.")
     else:
@@ -137,8 +145,28 @@ def _report(model: Any, recipe: Any, why_else: str) -> Conversion:
     return conversion
 
 
-def _evident_objection(layer: Any, name: str) -> str | None:
-    return "an adapter" if matches(ADAPTERS, name) else shape_objection(layer)
+def _warn_of_unused_patterns(chooser: LayerFilter, model: Any) -> None:
+    names = [name for name, _ in linear_layers(model)]
+    for pattern, option in chooser.patterns().items():
+        if pattern not in DEFAULT_SKIP and not any(matches(pattern, name) for name in names):
+            warn(f"FP8: {pattern!r} in {option} matches no linear layer of {type(model).__name__}")
+
+
+def _evident_objections(model: Any) -> Callable[[Any, str], str | None]:
+    """Why a layer was left, as far as that shows without the filter that chose."""
+    routers = find_routers(model)
+    in_experts = {layer for experts in find_experts(model) for layer in experts.modules()}
+
+    def objection(layer: Any, name: str) -> str | None:
+        if layer in routers:
+            return ROUTER
+        if matches(ADAPTERS, name):
+            return "an adapter"
+        if layer in in_experts:
+            return "in a routed expert"
+        return shape_objection(layer)
+
+    return objection
 
 
 def _converted(model: Any) -> dict[str, Any]:

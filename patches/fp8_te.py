@@ -7,6 +7,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from registry import passed_on
+
 from ._fp8_accelerator import init_with_recipe
 from ._fp8_layers import DEFAULT_SKIP, LayerFilter
 from ._messages import warn
@@ -69,7 +71,10 @@ def autocast_under_fsdp2(original: Callable[..., Any]) -> Callable[..., Any]:
         import torch
         from accelerate.utils import apply_fp8_autowrap
 
-        for model in args if self.fp8_backend == "TE" else ():
+        if self.fp8_backend != "TE":
+            reason = "the Accelerator does not use Transformer Engine"
+            return passed_on(original, reason)(self, *args, **kwargs)
+        for model in args:
             if isinstance(model, torch.nn.Module) and model not in self._models:
                 apply_fp8_autowrap(model, self.te_recipe_handler or self.fp8_recipe_handler)
         return original(self, *args, **kwargs)

@@ -1,18 +1,17 @@
 """Mend how Accelerate converts a model for Transformer Engine, and how it then runs it."""
 
 import re
-from collections.abc import Callable
-from functools import partial, wraps
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
 from typing import Any
 
+from ._fp8_experts import find_experts, find_routers
 from ._fp8_layers import ADAPTERS, matches
-from ._messages import warn
 from .fp8_check import FP8Error
 
-# Where torch's CheckpointWrapper and a Transformers block keep their checkpoint function.
-_CHECKPOINT_ATTRIBUTES = ("checkpoint_fn", "_gradient_checkpointing_func")
-# The keywords of torch's checkpoint that Transformer Engine's has. It hands others to the block.
-_CHECKPOINT_SETTINGS = ("use_reentrant", "context_fn", "determinism_check", "debug")
+_is_converting = ContextVar("is_converting", default=False)
 
 
 def leave_adapters(original: Callable[..., None]) -> Callable[..., None]:
@@ -21,66 +20,57 @@ def leave_adapters(original: Callable[..., None]) -> Callable[..., None]:
     @wraps(original)
     def convert_model(model: Any, *args: Any, **kwargs: Any) -> None:
         children = dict(model.named_children())
-        adapters = {name: child for name, child in children.items() if matches(ADAPTERS, name)}
+        adapters = {child for name, child in children.items() if matches(ADAPTERS, name)}
         frozen = [
             f"{name}.{own_name}"
             for name, child in children.items()
             for own_name, parameter in child.named_parameters(recurse=False)
             if not parameter.requires_grad
         ]
-        model._modules.update(dict.fromkeys(adapters))  # named_children() passes over None
-        try:
+        with _hidden(adapters, parents=[model]):
             original(model, *args, **kwargs)
-        finally:
-            model._modules.update(adapters)
         for name in frozen:
             model.get_parameter(name).requires_grad_(False)
 
     return convert_model
 
 
-def recompute_in_fp8(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap `apply_fp8_autowrap`, to checkpoint with Transformer Engine's function.
+def leave_routers_and_experts(original: Callable[..., None]) -> Callable[..., None]:
+    """Wrap the recursive `convert_model`.
 
-    That one recomputes under the first pass's autocast, and with its scaling factors.
+    An expert gets any number of tokens, and Transformer Engine takes only multiples of 16.
     """
 
     @wraps(original)
-    def apply_fp8_autowrap(model: Any, *args: Any, **kwargs: Any) -> Any:
-        model = original(model, *args, **kwargs)
-        model.register_forward_pre_hook(_CheckpointSwap())
-        return model
+    def convert_model(model: Any, *args: Any, **kwargs: Any) -> None:
+        if _is_converting.get():  # a part of the model, in which they are hidden already
+            original(model, *args, **kwargs)
+            return
+        token = _is_converting.set(True)
+        try:
+            with _hidden(find_routers(model) | find_experts(model), parents=model.modules()):
+                original(model, *args, **kwargs)
+        finally:
+            _is_converting.reset(token)
 
-    return apply_fp8_autowrap
+    return convert_model
 
 
-class _CheckpointSwap:
-    """Runs before each forward pass, since checkpointing can be turned on after `prepare`."""
-
-    has_warned = False
-
-    def __call__(self, model: Any, inputs: Any) -> None:
-        for module in model.modules() if model.training else ():
-            for name in _CHECKPOINT_ATTRIBUTES:
-                if function := vars(module).get(name):
-                    setattr(module, name, self.swap(function, module))
-
-    def swap(self, function: Any, module: Any) -> Any:
-        from torch.utils.checkpoint import checkpoint as torch_checkpoint
-        from transformer_engine.pytorch import checkpoint
-
-        plain, keywords = getattr(function, "func", function), getattr(function, "keywords", {})
-        if plain is torch_checkpoint:
-            settings = {k: keywords[k] for k in _CHECKPOINT_SETTINGS if keywords.get(k) is not None}
-            return partial(checkpoint, **settings)
-        if plain is not checkpoint and not self.has_warned:
-            self.has_warned = True
-            warn(
-                f"FP8: {type(module).__name__} has a checkpoint function of its own. Unless that "
-                "calls transformer_engine.pytorch.checkpoint, it recomputes outside the FP8 "
-                "autocast, and the gradients do not match the forward pass."
-            )
-        return function
+@contextmanager
+def _hidden(modules: set[Any], parents: Iterable[Any]) -> Iterator[None]:
+    """Keep these modules from Accelerate, which walks `named_children()` and so skips a None."""
+    places = []
+    for parent in parents:
+        for name, child in parent._modules.items():
+            if child in modules:
+                places.append((parent, name, child))
+    try:
+        for parent, name, _ in places:
+            parent._modules[name] = None
+        yield
+    finally:
+        for parent, name, child in places:
+            parent._modules[name] = child
 
 
 def explain_token_count(original: Callable[..., Any]) -> Callable[..., Any]:

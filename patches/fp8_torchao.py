@@ -1,11 +1,12 @@
 """Give every Accelerator a torchao FP8 recipe."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
 
-from ._fp8_accelerator import init_with_recipe, why_no_fp8
+from ._fp8_accelerator import can_cast_to_float8, init_with_recipe, why_no_fp8
 from ._fp8_layers import DEFAULT_SKIP, LayerFilter
 from ._messages import warn
 from .fp8_check import FP8Error
@@ -56,20 +57,57 @@ def add_recipe(
 
     @wraps(original)
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
-        recipe = init_with_recipe(original, self, args, kwargs, make)
-        if why := why_no_fp8(self.device):  # only now is the device known
+        with _state_restored_on_refusal():
+            recipe = init_with_recipe(original, self, args, kwargs, make)
+            # Only now are the device and the kind of parallelism known.
+            _check_accelerator(self, gathers=all_gather and recipe is not None)
+        if why := why_no_fp8(self.device):
             warn(f"Device '{self.device}' {why}. Expect FP8's rounding, and none of its speed.")
-        if recipe is None:
-            return
-        if all_gather and not self.is_fsdp2:
-            raise FP8Error(
-                "fp8_all_gather=true needs FSDP2, which this Accelerator does not use: the "
-                "converted weights would leave their optimizer. Use FSDP2, or turn the option off."
-            )
-        if why:
-            recipe.config = replace(recipe.config, emulate=True)
+            if recipe is not None:
+                recipe.config = replace(recipe.config, emulate=True)
 
     return __init__
+
+
+@contextmanager
+def _state_restored_on_refusal() -> Iterator[None]:
+    """Accelerate's shared state would hold the next Accelerator to the FP8 that was refused."""
+    from accelerate.state import AcceleratorState, PartialState
+
+    before = {kind: dict(kind._shared_state) for kind in (AcceleratorState, PartialState)}
+    try:
+        yield
+    except FP8Error:
+        for kind, state in before.items():
+            kind._shared_state.clear()
+            kind._shared_state.update(state)
+        raise
+
+
+def _check_accelerator(accelerator: Any, *, gathers: bool) -> None:
+    if not can_cast_to_float8(accelerator.device):
+        raise FP8Error(
+            f"Device '{accelerator.device}' cannot cast to float8, so it can neither run FP8 nor "
+            "emulate it. Of Ascend's chips only the 950 can. Train in bf16, without this profile."
+        )
+    if gathers and not accelerator.is_fsdp2:
+        raise FP8Error(
+            "fp8_all_gather=true needs FSDP2, which this Accelerator does not use: the "
+            "converted weights would leave their optimizer. Use FSDP2, or turn the option off."
+        )
+
+
+def show_filter_the_model(original: Callable[..., None]) -> Callable[..., None]:
+    """Wrap `convert_model_to_fp8_ao`, so that the profile's filter knows a router of any name."""
+
+    @wraps(original)
+    def convert_model_to_fp8_ao(model: Any, *args: Any, **kwargs: Any) -> None:
+        chooser = kwargs.get("module_filter_func")
+        if isinstance(chooser, LayerFilter):
+            kwargs["module_filter_func"] = chooser.for_model(model)
+        original(model, *args, **kwargs)
+
+    return convert_model_to_fp8_ao
 
 
 def upcast_before_all_gather(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,24 +132,6 @@ def upcast_before_all_gather(original: Callable[..., Any]) -> Callable[..., Any]
 def any_card_will_do() -> bool:
     """Replaces `check_cuda_fp8_capability`: torchao emulates what the card lacks."""
     return True
-
-
-def outside_inference_mode(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap `Float8Linear.forward`, to run under `no_grad` where `inference_mode` would fail.
-
-    Inference mode hands torchao `reshape` and `to` whole. It supports only what they decompose to.
-    """
-
-    @wraps(original)
-    def forward(self: Any, input: Any) -> Any:
-        import torch
-
-        if torch.is_grad_enabled():  # torch.compile cannot trace is_inference_mode_enabled()
-            return original(self, input)
-        with torch.inference_mode(False), torch.no_grad():
-            return original(self, input)
-
-    return forward
 
 
 def _read_all_gather(scaling: str, all_gather: Any) -> bool:

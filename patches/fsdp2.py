@@ -5,12 +5,13 @@ from contextlib import nullcontext, suppress
 from functools import wraps
 from typing import Any
 
-from registry import PatchError
+from registry import PatchError, passed_on
 
 from ._messages import announce, warn
 from .fsdp2_frozen import dtypes_kept
 
 _SCOPES = ("all", "trainable")
+_ELSEWHERE = "the Accelerator does not use an NPU"
 
 
 class NPUCastError(PatchError):
@@ -37,7 +38,7 @@ def cast_before_sharding(
     @wraps(original)
     def fsdp2_prepare_model(accelerator: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         if not _on_npu(accelerator):
-            return original(accelerator, model, *args, **kwargs)
+            return passed_on(original, _ELSEWHERE)(accelerator, model, *args, **kwargs)
         _cast_for(accelerator, model, fsdp2_cast)
         with dtypes_kept(model) if fsdp2_cast == "trainable" else nullcontext():
             return original(accelerator, model, *args, **kwargs)
@@ -55,7 +56,9 @@ def cast_before_preparing(
     def _prepare_fsdp2(self: Any, *args: Any, **kwargs: Any) -> Any:
         import torch
 
-        for model in args if _on_npu(self) else ():
+        if not _on_npu(self):
+            return passed_on(original, _ELSEWHERE)(self, *args, **kwargs)
+        for model in args:
             # Accelerate pairs a wrapped weight (float8 all-gather) with the optimizer's by the
             # address inside it, which a cast changes. `cast_before_sharding` runs after that.
             if isinstance(model, torch.nn.Module) and not any(map(_is_wrapper, model.parameters())):

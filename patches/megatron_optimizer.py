@@ -236,6 +236,9 @@ def _load(optimizer: Any, state: Any, load_state_dict: _Method) -> None:
     loader = _format_loader(optimizer, state)
     if loader is None:
         load_state_dict(state)
-    else:
-        load_state_dict({key: state[key] for key in state if key not in (_PARAM_STATE, _FORMAT)})
-        loader(state[_PARAM_STATE])
+        return
+    load_state_dict({key: state[key] for key in state if key not in (_PARAM_STATE, _FORMAT)})
+    # Megatron 0.20 has renamed the buckets, and translates an older checkpoint before it loads it.
+    if translate := getattr(optimizer, "_back_compat_normalize_loaded_dtype_keys", None):
+        translate(state[_PARAM_STATE], optimizer._checkpoint_version_for_load)
+    loader(state[_PARAM_STATE])

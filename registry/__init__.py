@@ -3,10 +3,13 @@
 PYTEST_DONT_REWRITE: under `run`, this plugin's package is imported before pytest could rewrite it.
 """
 
-# Everything is loaded on first use, so that a launcher pays nothing for `import registry`.
+import registry._start  # noqa: F401
+
+# Everything else is loaded on first use, so that a launcher pays nothing for `import registry`.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import registry.compat as compat
+    from registry._binding.core.passing import passed_on as passed_on
     from registry._errors import ConflictError as ConflictError
     from registry._errors import ConstraintError as ConstraintError
     from registry._errors import LockError as LockError
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     apply = _default.apply
     clear = _default.clear
     original = _default.original
+    patched = _default.patched
     plan = _default.plan
     register_patch = _default.register_patch
     revert = _default.revert
@@ -35,6 +39,7 @@ _FUNCTIONS = (
     "apply",
     "clear",
     "original",
+    "patched",
     "plan",
     "register_patch",
     "revert",
@@ -42,7 +47,7 @@ _FUNCTIONS = (
     "verify_ranks",
     "worker_env",
 )
-_CLASSES = {
+_HOMES = {
     "ConflictError": "_errors",
     "ConstraintError": "_errors",
     "LockError": "_errors",
@@ -55,8 +60,9 @@ _CLASSES = {
     "Report": "_runtime.report",
     "TargetError": "_errors",
     "Transaction": "_runtime.transaction",
+    "passed_on": "_binding.core.passing",
 }
-__all__ = [*_FUNCTIONS, *_CLASSES, "compat"]
+__all__ = [*_FUNCTIONS, *_HOMES, "compat"]
 
 
 def __getattr__(name: str) -> object:
@@ -64,8 +70,8 @@ def __getattr__(name: str) -> object:
 
     if name in _FUNCTIONS:
         value = getattr(import_module("registry._runtime.registry").default, name)
-    elif name in _CLASSES:
-        value = getattr(import_module(f"registry.{_CLASSES[name]}"), name)
+    elif name in _HOMES:
+        value = getattr(import_module(f"registry.{_HOMES[name]}"), name)
     elif name == "compat":
         value = import_module("registry.compat")
     else:

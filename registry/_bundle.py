@@ -6,6 +6,7 @@ import sys
 from registry._errors import ManifestError
 from registry._model import is_dotted
 from registry._modules import namespace, spec_of
+from registry._start import MANIFEST_AS_GIVEN, MANIFEST_FROM_HERE
 
 PACKAGE = os.path.dirname(os.path.realpath(__file__))
 CHECKOUT = None if os.path.exists(f"{PACKAGE}/patches.yaml") else os.path.dirname(PACKAGE)
@@ -14,9 +15,22 @@ BUILTIN_MANIFEST = os.path.join(CHECKOUT or PACKAGE, "patches.yaml")
 
 def chosen_manifest(given: "str | os.PathLike[str] | None") -> str:
     """The manifest to use: the argument, the variable, `./patches.yaml`, or the bundled one."""
-    local = "patches.yaml" if os.path.exists("patches.yaml") else "builtin"
-    chosen = given or os.environ.get("PATCH_REGISTRY_MANIFEST") or local
-    return os.fspath(chosen)
+    if given:
+        return os.fspath(given)
+    if named := os.environ.get("PATCH_REGISTRY_MANIFEST"):
+        return _from_where_the_job_began(named)
+    return "patches.yaml" if os.path.exists("patches.yaml") else "builtin"
+
+
+def _from_where_the_job_began(name: str) -> str:
+    """A relative path in the variable was typed in a folder that the program may have left."""
+    if name == "builtin":
+        return name
+    # The shell's PWD serves a program that changed its folder before it imported registry.
+    candidates = [name, os.path.join(os.environ.get("PWD", ""), name)]
+    if name == MANIFEST_AS_GIVEN and os.path.abspath(name) != MANIFEST_FROM_HERE:
+        candidates.insert(0, MANIFEST_FROM_HERE or name)
+    return next(filter(os.path.isfile, candidates), name)
 
 
 def file_of(name: str, folder: str = "") -> str:

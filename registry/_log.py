@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 import zlib
+from collections.abc import Sequence
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -40,6 +41,12 @@ def warn_once(message: str) -> None:
     if checksum not in said and is_first_rank():
         said.add(checksum)
         warn(message)
+
+
+def listed(names: Sequence[str], most: int = 10) -> str:
+    """Names for a message, with a count in the place of those that are too many."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def is_first_rank() -> bool:

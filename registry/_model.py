@@ -10,8 +10,9 @@ When = Mapping[str, Any]
 DEVICES = ("cpu", "cuda", "npu")
 ALTERNATIVE = " | "  # between the locked signatures of a name that has several definitions
 
-# The last three are implied: by `edit`, by a patch's `env`, and by `create` on an absent module.
-Action = Literal["replace", "wrap", "value", "module", "edit", "code", "env", "stub"]
+# The last two are implied: by a patch's `env`, and by `create` on an absent module.
+Action = Literal["replace", "wrap", "value", "module", "edit", "env", "stub"]
+State = Literal["applied", "pending", "skipped", "disabled", "failed", "displaced"]
 
 
 class Target(NamedTuple):
@@ -19,26 +20,32 @@ class Target(NamedTuple):
 
     path: str  # `pkg.mod.Class.member`, `pkg.mod.TABLE[key]`, or a pattern
     action: Action
-    source: Any  # a dotted name or the object itself; for an edit, tuples of find, with and count
-    create: bool | Literal["global"] = False  # "global": only a name in a module that exists
+    replacement: Any  # a dotted name or the object itself; for an edit, each find, with and count
+    # "global" is registry.compat's: only a name in a module that exists.
+    create: bool | Literal["if-missing", "global"] = False
     force: bool = False
     optional: bool = False
     aliases: Literal["auto", "all", "deep", "none"] | tuple[str, ...] = "auto"  # or further names
     when: When | None = None  # unmet, it skips this target alone
     where: str = ""  # file:line
     signature: str | None = None  # as the lock file has it
-    pinned: bool = False  # a member that stays on its class when that class is replaced later
+    # For registry.compat: it is bound at once and bare, and stays on a class that is replaced.
+    binds_as_mindspeed: bool = False
     like: str | None = None  # the definition whose code a match must have
     locked_reference: str | None = None  # the digest of that code, as the lock file has it
     tested_references: tuple[str, ...] = ()  # if there are any, the digests on which it binds
+    variants: Mapping[str, str] = {}  # digests of other code, and the replacement's name for each
     compare: Mapping[str, float] | None = None  # tolerances, if `run --compare` may call it twice
     using: Mapping[str, str] = {}  # for an edit: further names, and the dotted name of each
+    is_temporary: bool = False  # whether `registry.patched` has made it
+    owner: Any = None  # the object that has it, if `patched` was given that instead of a path
+    is_engines_own: bool = False  # it serves the users' patches, and is in no report
 
     @property
-    def reference(self) -> str | None:
-        """The dotted name to import, if the source is one."""
-        named = self.action in ("replace", "wrap", "module") and isinstance(self.source, str)
-        return self.source if named else None
+    def import_path(self) -> str | None:
+        """The dotted name to import, if the replacement is given as one."""
+        named = self.action in ("replace", "wrap", "module") and isinstance(self.replacement, str)
+        return self.replacement if named else None
 
 
 class Patch(NamedTuple):
@@ -63,6 +70,7 @@ class Patch(NamedTuple):
     tested_up_to: Mapping[str, str] = {}  # its manifest's, by package
     file: str | None = None  # real path of the manifest that declares it; None if registered
     where: str = ""  # file:line
+    serial: int = 0  # counts the patches that `registry.patched` makes, from 1
 
     def blocks(self) -> Iterator[When]:
         """Every block of its own condition and of its targets'."""

@@ -72,6 +72,11 @@ def is_loading(name: str) -> bool:
     return getattr(spec_in_use(name), "_initializing", False) and name not in finishing
 
 
+def finished_namespace(name: str) -> Any:
+    """The globals of a module whose import has ended. Empty for any other."""
+    return {} if is_loading(name) else namespace(sys.modules.get(name))
+
+
 def loading_in(packages: tuple[str, ...]) -> list[str]:
     """The modules of these packages that are still running, the outermost first."""
     below = tuple(f"{package}." for package in packages)

@@ -20,6 +20,16 @@ def problem_of(pattern: str) -> str | None:
     return None
 
 
+def literal_start(pattern: str) -> str:
+    """The dotted names before the first part that has a wildcard."""
+    return pattern.partition("*")[0].rpartition(".")[0]
+
+
+def may_occur_in(text: str, parts: Sequence[str]) -> bool:
+    """Whether a module's text has the letters that a match of these parts would need."""
+    return all(word in text for part in parts for word in part.split("*"))
+
+
 def fits(part: str, name: object) -> bool:
     """A wildcard passes over Python's own `__names__`, unless it begins as they do."""
     if not isinstance(name, str) or (name.startswith("__") and part.startswith("*")):

@@ -62,10 +62,13 @@ def satisfies(version: str, specifier: str) -> bool:
 
 def is_past(version: str, release: str) -> bool:
     """Whether a version is later than a release and all of its kind: 1.16.2 is not past 1.16."""
-    numbers = [int(part) for part in release.split(".")]
-    return [*map(int, re.findall(r"\d+", re.sub(r"[^\d.].*", "", version)))][
-        : len(numbers)
-    ] > numbers
+    from packaging.version import InvalidVersion, Version
+
+    tested = Version(release).release
+    try:
+        return Version(version).release[: len(tested)] > tested
+    except InvalidVersion:
+        return False
 
 
 def overrides() -> dict[str, str]:

@@ -88,19 +88,19 @@ class Patch:
 
     def declaration(self) -> _model.Patch | None:
         # Its conventions: a missing global is created, same-named aliases follow in every module,
-        # of two spellings of one object the later wins, and a member stays where it was bound.
+        # of two names of one object the later wins, and a member stays where it was bound.
         common = _model.Target(
             self._path, "replace", self.patch_func, bool(self.create_dummy) or "global"
-        )._replace(force=True, aliases=(), pinned=True, where=self._where)
+        )._replace(force=True, aliases=(), binds_as_mindspeed=True, where=self._where)
         targets = [
             common._replace(
-                action="wrap", source=w, where=self._wrapper_sites.get(id(w), self._where)
+                action="wrap", replacement=w, where=self._wrapper_sites.get(id(w), self._where)
             )
             for w in self.wrappers
         ]
         if "." not in self._path:
             wanted = self.create_dummy and self.patch_func is not None
-            targets = [common._replace(action="stub", source=None)] if wanted else []
+            targets = [common._replace(action="stub", replacement=None)] if wanted else []
         elif isinstance(self.patch_func, str):  # a constant, not a name to import
             targets.insert(0, common._replace(action="value"))
         elif self.patch_func is not None:

@@ -41,11 +41,16 @@ def test_examples_run(project, page):
                 assert line in result.stdout + result.stderr
 
 
+def anchor_of(heading):
+    """As GitHub makes it: in lower case, without punctuation, and with hyphens for spaces."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([\w/.]+\.md)(?:#([\w-]+))?\)", page.read_text()):
         headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-        assert anchor in ("", *(h.lower().replace("`", "").replace(" ", "-") for h in headings))
+        assert anchor in ("", *map(anchor_of, headings))
 
 
 def test_catalogue_is_in_step_with_the_manifest():

@@ -1,1 +1,1 @@
-"""From a plan to bindings, and from bindings to journalled writes."""
+"""From patches to live objects. `binder.py` is the way in, and docs/architecture.md the guide."""

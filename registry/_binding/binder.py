@@ -4,33 +4,35 @@ import gc
 import importlib
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any, Literal
 
-from registry._binding import pytorch
 from registry._binding.change import Change
-from registry._binding.hook import ImportHook
-from registry._binding.journal import Attribute, Journal
-from registry._binding.layers import Composer, Observer
-from registry._binding.locate import Locator
-from registry._binding.records import Activation, Binding, Records
+from registry._binding.composer import Composer, Observer
+from registry._binding.core import passing
+from registry._binding.core.binding import Activation, Binding, Part
+from registry._binding.core.journal import Journal
+from registry._binding.core.locate import Locator
+from registry._binding.core.places import Attribute
+from registry._binding.core.records import Records
+from registry._binding.imports.hook import ImportHook
+from registry._binding.pytorch import compiling
+from registry._binding.pytorch.backends import backends, find_backends
+from registry._binding.reach.covers import Covers
+from registry._binding.reach.leftovers import Leftover, hand_over
+from registry._binding.targets import activate
+from registry._binding.targets.module import offer_for, replaced_package
+from registry._binding.targets.pattern import patterns_for
 from registry._errors import TargetError
 from registry._log import warn
 from registry._model import Patch
-from registry._modules import (
-    ABSENT,
-    find_spec,
-    is_imported_elsewhere,
-    is_loading,
-    namespace,
-    package_of,
-    spec_in_use,
-)
-from registry._patterns import inside
+from registry._modules import ABSENT, is_imported_elsewhere, is_loading, package_of, spec_in_use
+from registry._plan.options import Options
+from registry._plan.request import Request
 
-# A change takes one attempt for each level of nesting in its paths, and one more.
+# A change takes one attempt for each level of nesting in its paths, and a few more.
 MAX_ATTEMPTS = 200
 
 
@@ -42,55 +44,78 @@ class Binder:
         self.hook = ImportHook(self)
         self.lock = self.hook.lock
         self.observer: Observer | None = None
+        self.after_change: Callable[[], None] | None = None  # for `watch`
         self._abort = abort
+        self._leftovers: list[Leftover] = []
         self._excepthook: Any = None
+        self._safeguards = {
+            prefix: [activate(patch, Options({}), Request()) for patch in patches]
+            for prefix, patches in compiling.SAFEGUARDS.items()
+        }
+        self._guarded: dict[str, None] = {}  # the prefixes whose safeguards are in effect
 
-    def prepare(self, patches: Iterable[Patch]) -> None:
-        """Import what these patches will need under the lock, and only they should pay for."""
-        for target in (target for patch in patches for target in patch.targets):
+    def prepare(self, patch: Patch, options: Options, request: Request) -> Activation:
+        """The record of a patch, with all imported that binding it will need under the lock."""
+        for target in patch.targets:
             if target.path.startswith("torch."):
-                pytorch.find_backends()
+                find_backends()
             if target.aliases == "deep":
-                importlib.import_module("registry._binding.holders")
+                importlib.import_module("registry._binding.reach.deep")
             if target.action == "edit":
-                self._excepthook = importlib.import_module(
-                    "registry._binding.editing"
-                ).print_traceback
+                from registry._binding.targets.edit import print_traceback
+
+                self._excepthook = print_traceback
+        return activate(patch, options, request)
+
+    def locator(self, ran: dict[str, Any] | None = None, wanted: str | None = None) -> Locator:
+        return Locator(self.records, Covers(self.records), ran, wanted)
 
     def change(
         self,
-        edit: Callable[[Change], None],
-        composer: Composer | None = None,
+        describe: Callable[[Change], None],
+        composer: Composer,
+        locator: Locator,
         fresh: str | None = None,
-        wanted: str | None = None,
-        ran: Mapping[str, Any] | None = None,
     ) -> None:
-        """Make the change that `edit` describes. It is called once for each attempt."""
-        locator, composer = Locator(self.records, ran), composer or Composer(self.observer)
+        """Make a change. `describe` is called once for each attempt, to say what changes."""
         for _ in range(MAX_ATTEMPTS):
-            change = Change(self.records, locator, composer, fresh, wanted)
+            change = Change(locator, composer, fresh)
             with self.lock:
-                self._attempt(change, edit)
+                self._attempt(change, describe)
             if not change.needs:
                 break
+            change.needs.reverse()
             while change.needs:  # dropped as they are met, as they hold the originals
-                change.needs.pop(0)()
+                change.needs.pop()()
         else:
             culprit, text = composer.current, "it is a new object each time that it is read."
             raise culprit.error(TargetError, text) if culprit else TargetError(text)
+        self._leftovers += change.writer.leftovers
+        passing.forget()
+        for cache in change.stale_caches:
+            cache.cache_clear()
         if change.writer.stale_code:
-            pytorch.forget_compiled_code()
+            compiling.forget_compiled_code()
         for name in change.awaited:
             self._catch_up(name)
-        for message in dict.fromkeys(composer.warnings + change.writer.warnings):
+        for message in change.writer.warnings.messages():
             warn(message)
+        if self.after_change:
+            self.after_change()
 
-    def _attempt(self, change: Change, edit: Callable[[Change], None]) -> None:
+    def hand_over_leftovers(self) -> None:
+        """Call it once nothing of a change is held any more, so that its old wrappers are freed."""
+        leftovers, self._leftovers = self._leftovers, []
+        hand_over(leftovers)
+
+    def _attempt(self, change: Change, describe: Callable[[Change], None]) -> None:
         collects, kept = gc.isenabled(), False
         try:
             try:
                 gc.disable()  # a collection would run foreign finalizers under the lock
-                edit(change)
+                describe(change)
+                if change.added or change.removed:
+                    self._set_safeguards(change)
                 change.settle()
                 self._set_hooks(change.journal)
                 kept = not change.needs
@@ -105,44 +130,34 @@ class Binder:
             if not kept:
                 change.journal.undo()  # again, in case Ctrl-C cut the first one short
 
+    def _set_safeguards(self, change: Change) -> None:
+        """Have the engine's own patches of torch in effect for as long as a user's are."""
+        paths = [path for one in self.records.activations for path in one.paths_in_torch]
+        for prefix, activations in self._safeguards.items():
+            is_needed = any(path.startswith(prefix) for path in paths)
+            if is_needed == (prefix in self._guarded):
+                continue
+            change.journal.put(self._guarded, prefix, None if is_needed else ABSENT)
+            for activation in activations:
+                if is_needed:
+                    change.add(activation)
+                else:
+                    change.remove(activation)
+
     def _set_hooks(self, journal: Journal) -> None:
-        """Two parts of Python itself, for as long as they are needed, and unless they are taken."""
-        shows_edits = self.records.edits and sys.version_info < (3, 13)
-        for place, standard, ours, needed in (
-            (
-                Attribute(SourceFileLoader, "exec_module"),
-                ABSENT,
-                self.hook,
-                self.records.patterns,
-            ),
-            (Attribute(sys, "excepthook"), sys.__excepthook__, self._excepthook, shows_edits),
-        ):
-            if place.read() is (standard if needed else ours):
-                journal.write(place, ours if needed else standard)
+        """Hook into Python while a patch needs it. Another library's hook is left alone."""
 
-    def import_targets(self, bindings: Iterable[Binding]) -> None:
-        """Import what these bindings wait for, so that they bind as at any other import."""
-        for binding in bindings:
-            if binding.is_pattern and binding.activation.live:
-                self._import_matches(binding)
-            tried = set()
-            while (
-                binding.activation.live
-                and not (binding.slots or binding.whole)
-                and binding.module not in tried
-            ):
-                tried.add(binding.module)
-                # The stubs on a path that leads through a class wait for modules that never come.
-                if binding.module and (binding.target.action != "stub" or not binding.names[1:]):
-                    importlib.import_module(binding.module)
+        def switch(place: Attribute, *, standard: Any, ours: Any, on: bool) -> None:
+            if on and place.read() is standard:
+                journal.write(place, ours)
+            elif not on and place.read() is ours:
+                journal.write(place, standard)
 
-    def _import_matches(self, pattern: Binding) -> None:
-        from registry._binding.families import modules_to_import
-
-        for module in modules_to_import(pattern):
-            importlib.import_module(module)
-        if not (pattern.current_parts() or pattern.target.optional):
-            raise pattern.error(TargetError, "no module defines anything that it matches.")
+        loader = Attribute(SourceFileLoader, "exec_module")
+        switch(loader, standard=ABSENT, ours=self.hook, on=bool(self.records.patterns))
+        hides_edits = bool(self.records.edits) and sys.version_info < (3, 13)
+        excepthook = Attribute(sys, "excepthook")
+        switch(excepthook, standard=sys.__excepthook__, ours=self._excepthook, on=hides_edits)
 
     def _catch_up(self, name: str) -> None:
         """Deal with an import that began before the hook watched it."""
@@ -158,77 +173,65 @@ class Binder:
 
     def watches(self, name: str) -> bool:
         records = self.records
-        if name in records.watchers or name in pytorch.backends:
+        if name in records.watchers or name in backends or self.matches(name):
             return True
-        if (records.providers and self._replaced_parent(name)) or self.matches(name):
+        if records.module_providers and replaced_package(records, name):
             return True
         # Any import in these packages may be the one after which a replacement can be had.
-        return bool(records.blocked) and any(
-            b.blocker and package_of(name) in (b.names[0], package_of(b.blocker.module))
-            for b in list(records.blocked)
-        )
+        for binding in list(records.blocked):
+            blocker = binding.blocker
+            if blocker and package_of(name) in (binding.names[0], package_of(blocker.module)):
+                return True
+        return False
 
     def matches(self, name: str) -> bool:
-        return bool(self.records.patterns and self._patterns_for(name))
+        return bool(self.records.patterns and patterns_for(self.records, name))
 
     def ran(self, module: ModuleType, name: str) -> None:
         self._react(name, module=module)
 
     def offers(self, name: str) -> Literal["always", "if absent"] | None:
-        offers = [b for b in list(self.records.providers) if b.target.path == name]
-        if not offers and self._replaced_parent(name):
-            return "always"
-        for binding in offers:
-            # The replacement may import the module that it replaces, and then gets the real one.
-            reference = binding.target.reference
-            if reference and not binding.blocker and not is_loading(reference):
-                return "always"
-        return "if absent" if any(b.target.reference is None for b in offers) else None
+        return offer_for(self.records, name)
 
     def provide(self, name: str) -> None:
-        parent = self._replaced_parent(name)
-        if parent and name not in self.records.watchers:
-            source = f"{parent.target.source}.{name.rpartition('.')[2]}"
-            target = parent.target._replace(path=name, source=source, create=True)
-            child = Binding(parent.activation, target, parent.index)
-            self.change(lambda change: change.add(child.activation, [child]))
+        package = replaced_package(self.records, name)
+        if package and name not in self.records.watchers:
+            parts = {name: [Part(package.for_submodule(name), None)]}
+            self._small_change(lambda change: change.adopt(package, parts if package.live else {}))
         self._react(name, wanted=name)
         if name not in sys.modules:  # the replacement cannot be had yet, or was reverted
             importlib.import_module(name)
 
     def starting(self, name: str) -> None:
-        if name in pytorch.backends:  # it is to find torch's own functions, and we go on top
-            self.change(lambda c: c.revisit(b for b in self.records.bindings() if b.is_in_torch))
+        if name in backends:  # it is to find torch's own functions, and we go on top
+            self._small_change(lambda change: change.revisit(self._having_to_wait()))
         if self.records.blocked:
             self._react("")
 
     def failed(self, name: str) -> None:
-        if name in pytorch.backends and "torch" in sys.modules:
+        if name in backends and "torch" in sys.modules:
             self._react("")
 
     def executed(self, name: str, *, fresh: bool) -> None:
         self._react(name, fresh=name if fresh else None)
 
-    def _replaced_parent(self, name: str) -> Binding | None:
-        """The binding that replaced this module's package by one with such a submodule."""
-        package, _, child = name.rpartition(".")
-        slot = self.records.by_place.get((id(sys.modules), package))
-        binding = next(iter(slot.layers), None) if slot else None
-        if binding and binding.target.reference:
-            path = namespace(binding.source).get("__path__")
-            if path and find_spec(f"{binding.target.reference}.{child}", path):
-                return binding
-        return None
+    def _small_change(self, describe: Callable[[Change], None]) -> None:
+        self.change(describe, Composer(self.observer), self.locator())
 
-    def _patterns_for(self, name: str) -> list[Binding]:
-        patterns = (b for b in list(self.records.patterns) if name.startswith(b.names[0]))
-        return [binding for binding in patterns if inside(binding.target.path, name)]
+    def _having_to_wait(self) -> Iterable[Binding]:
+        return [binding for binding in self.records.bindings() if binding.import_to_wait_for()]
 
     def _concerned(self, name: str) -> list[Binding]:
-        watchers = list(self.records.watchers.get(name, ()))
-        found = [b for b in watchers if not b.blocker and (not b.slots or b.module == name)]
-        found += (b for b in list(self.records.blocked) if b.blocker and b.blocker.is_cleared())
-        return [b for b in (*found, *self._patterns_for(name)) if b.activation.live]
+        """The bindings for which the end of this module's import may change something."""
+        concerned = []
+        for binding in list(self.records.watchers.get(name, ())):
+            if not binding.blocker and (not binding.slots or binding.module == name):
+                concerned.append(binding)
+        for binding in list(self.records.blocked):
+            if binding.blocker and binding.blocker.is_cleared():
+                concerned.append(binding)
+        concerned += patterns_for(self.records, name)
+        return [binding for binding in concerned if binding.live]
 
     def _react(
         self, name: str, fresh: str | None = None, wanted: str | None = None, module: Any = None
@@ -237,9 +240,9 @@ class Binder:
         failure: BaseException | None = None
         ran = {name: sys.modules.get(name) if module is None else module}
         while concerned := self._concerned(name):
-            composer = Composer(self.observer)
+            composer, locator = Composer(self.observer), self.locator(ran, wanted)
             try:
-                self.change(lambda change: change.revisit(concerned), composer, fresh, wanted, ran)
+                self.change(lambda change: change.revisit(concerned), composer, locator, fresh)
                 break
             except BaseException as error:
                 failure = failure or error

@@ -1,14 +1,15 @@
 """Which slot each binding is in. This writes to the records only."""
 
-from collections.abc import Iterable
-from typing import Any
-
-from registry._binding.journal import Attribute, Journal, Place
-from registry._binding.locate import Found
-from registry._binding.records import Binding, Records, Slot
-from registry._binding.sources import homes
-from registry._binding.writer import Writer
-from registry._modules import ABSENT, module_of, namespace, package_of
+from registry._binding.core.authors import homes
+from registry._binding.core.binding import Binding
+from registry._binding.core.journal import Journal
+from registry._binding.core.locations import Found
+from registry._binding.core.places import globals_of
+from registry._binding.core.records import Records
+from registry._binding.core.slot import Slot
+from registry._binding.reach.covers import Covers
+from registry._binding.reach.provenance import Provenance
+from registry._modules import ABSENT, module_of, package_of
 
 MAX_GENERATIONS = 4  # of a module that is imported again and again
 
@@ -16,80 +17,90 @@ MAX_GENERATIONS = 4  # of a module that is imported again and again
 class Slots:
     """The slots, as one attempt changes them."""
 
-    def __init__(self, records: Records, journal: Journal, writer: Writer) -> None:
+    def __init__(
+        self, records: Records, journal: Journal, provenance: Provenance, covers: Covers
+    ) -> None:
         self.dirty: dict[Slot, None] = {}  # to be composed again
-        self.moving: set[Binding] = set()  # those that leave their old object, if they move
         self._records = records
         self._journal = journal
-        self._writer = writer
+        self._provenance = provenance
+        self._covers = covers
 
-    def attach(self, binding: Binding, found: Found) -> None:
-        """Join the slot of this place. After a reload, a binding stays in its earlier ones too."""
-        place, provenance = found.place, self._writer.provenance
-        slot = (
-            self._slot_at(place, found.value)
-            or provenance.slot_for(binding, place, found.value)
-            or Slot(place, found.value, found.module)
-        )
-        if binding in self.moving and slot not in binding.slots:
-            self.detach(binding)
-        self._journal.set(slot, spellings={**slot.spellings, binding: place})
-        self._journal.put(self._records.by_place, place.key, slot)
+    def slot_for(self, binding: Binding, found: Found) -> Slot:
+        """The slot that has this place or this object already, or else a new one."""
+        slot = self._slot_at(found) or self._provenance.slot_for(binding, found.place, found.value)
+        return slot or Slot(found)
+
+    def attach(self, binding: Binding, slot: Slot, found: Found) -> None:
+        """Join a slot. After a reload, a binding stays in its earlier ones too."""
+        journal = self._journal
+        journal.set(slot, places={**slot.places, binding: found.place})
+        journal.put(self._records.by_place, found.place.key, slot)
         older = [other for other in binding.slots if other is not slot]
-        if len(older) >= MAX_GENERATIONS:
-            recent = older[1 - MAX_GENERATIONS :]
-            older = [s for s in older if s in recent or not self._forget(binding, s)]
-        self._journal.set(binding, slots=(*older, slot), route=found.route, module=found.module)
-        provenance.note(slot)
+        for old in older[: 1 - MAX_GENERATIONS]:
+            if not _is_still_shown(old):
+                self._forget(binding, old)
+                older.remove(old)
+        journal.set(binding, slots=(*older, slot))
+        self._records.index(slot, journal)
         self.dirty[slot] = None
-
-    def _forget(self, binding: Binding, slot: Slot) -> bool:
-        """Let go of an old generation, so that it can be freed. Not if a module still shows it."""
-        if any(_is_current(claim.place) for claim in slot.claims.values()):
-            return False
-        self._journal.set(slot, spellings={b: p for b, p in slot.spellings.items() if b != binding})
-        for key in () if slot.spellings else (slot.place.key, *slot.claims):
-            if self._records.by_place.get(key) is slot:
-                self._journal.put(self._records.by_place, key, ABSENT)
-        return True
-
-    def _slot_at(self, place: Place, value: Any) -> Slot | None:
-        """The slot that has this place. If someone overwrote it, theirs is now the original."""
-        slot = self._records.by_place.get(place.key)
-        claim = slot and slot.claims.get(place.key)
-        if slot and not slot.claims and not slot.inherits and place.key == slot.place.key:
-            self._journal.set(slot, base=value)  # nothing is bound yet, and it may have changed
-        if not slot or not claim or self._writer.holder_of(claim):
-            return slot
-        self._journal.set(slot, claims={k: c for k, c in slot.claims.items() if c is not claim})
-        if all(spelled.key != place.key for spelled in slot.spellings.values()):
-            self._journal.put(self._records.by_place, place.key, ABSENT)
-            return None
-        # Another library overwrote our binding, and its function may call the value that it
-        # replaced. Rebinding that library's saved reference would make the function call itself.
-        theirs = {m for m in homes(value, slot.base) if package_of(m) != package_of(slot.module)}
-        inherits = slot.inherits and place.read() is ABSENT
-        self._journal.set(slot, base=value, inherits=inherits, displacers=slot.displacers | theirs)
-        return slot
 
     def detach(self, binding: Binding) -> None:
         for slot in binding.slots:
-            others = dict(slot.spellings)
+            others = dict(slot.places)
             key = others.pop(binding).key
-            self._journal.set(slot, spellings=others)
+            self._journal.set(slot, places=others)
             if key not in slot.claims and all(place.key != key for place in others.values()):
                 self._journal.put(self._records.by_place, key, ABSENT)
             self.dirty[slot] = None
         self._journal.set(binding, slots=())
-        self.dismiss(binding.current_parts())
 
-    def dismiss(self, parts: Iterable[Binding]) -> None:
-        """End parts that their binding no longer has."""
-        for part in parts:
-            self.detach(part)
-            self._journal.set(part, place=None)
+    def _forget(self, binding: Binding, slot: Slot) -> None:
+        """Let go of an old generation without reverting it, so that it can be freed."""
+        others = dict(slot.places)
+        del others[binding]
+        self._journal.set(slot, places=others)
+        if others:
+            return
+        for key in (slot.place.key, *slot.claims):
+            if self._records.by_place.get(key) is slot:
+                self._journal.put(self._records.by_place, key, ABSENT)
+        self._records.index(slot, self._journal)
+
+    def _slot_at(self, found: Found) -> Slot | None:
+        """The slot that has this place. If someone overwrote it, theirs is now the original."""
+        place = found.place
+        slot = self._records.by_place.get(place.key)
+        if slot is None:
+            return None
+        if not slot.claims and place.key == slot.place.key:
+            # Nothing is bound, and someone may have written to the place meanwhile.
+            if slot.inherits and place.read() is not ABSENT:
+                self._journal.set(slot, is_own=True)
+            if not slot.inherits:
+                self._journal.set(slot, base=found.value)
+        claim = slot.claims.get(place.key)
+        if not claim or self._covers.whereabouts(slot, claim).places:
+            return slot
+        other_claims = dict(slot.claims)
+        del other_claims[place.key]
+        self._journal.set(slot, claims=other_claims)
+        if all(target.key != place.key for target in slot.places.values()):
+            self._journal.put(self._records.by_place, place.key, ABSENT)  # it was only an alias
+            return None
+        # Their function may call the value that it replaced, in a way that we cannot see. To
+        # rebind their module's reference to that would make the function call itself.
+        theirs = homes(found.value, slot.base)
+        theirs = {module for module in theirs if package_of(module) != package_of(slot.module)}
+        self._journal.set(
+            slot,
+            base=found.value,
+            is_own=place.read() is not ABSENT,
+            overwriting_modules=slot.overwriting_modules | theirs,
+        )
+        return slot
 
 
-def _is_current(place: Place) -> bool:
-    """Whether this is a global of a module that is in sys.modules."""
-    return bool(module_of(namespace(place.owner) if isinstance(place, Attribute) else place.owner))
+def _is_still_shown(slot: Slot) -> bool:
+    """Whether a module in sys.modules has one of its places as a global."""
+    return any(module_of(globals_of(claim.place)) for claim in slot.claims.values())

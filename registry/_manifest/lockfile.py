@@ -23,6 +23,7 @@ class LockedTarget(NamedTuple):
     unannotated: str | None = None  # the fingerprint without annotations; older locks have none
     reference: str | None = None  # for a target with `like`: the digest of that definition
     matches: tuple[str, ...] | None = None  # for a pattern or `like`: the paths that it patches
+    renamed: tuple[str, ...] | None = None  # as `x as hidden`: accepted names in a replacement
     unread: str | None = None  # optional packages that were not there to read
     manifest: str | None = None  # manifests in one folder share the lock, and prune only their own
 
@@ -87,9 +88,9 @@ def _entry(name: str, fields: Any) -> LockedTarget:
         raise ValueError(f"the entry of {name!r} has no kind")
     known = {key: fields[key] for key in LockedTarget._fields if fields.get(key) is not None}
     for key, value in known.items():
-        if key == "matches":
-            if not isinstance(value, list) or not all(isinstance(path, str) for path in value):
-                raise ValueError(f"the matches of {name!r} are not a list of paths")
+        if key in ("matches", "renamed"):
+            if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+                raise ValueError(f"the {key} of {name!r} are not a list of strings")
             known[key] = tuple(value)
         elif not isinstance(value, str):
             raise ValueError(f"the {key} of {name!r} is not a string")

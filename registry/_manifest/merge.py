@@ -240,16 +240,18 @@ class _Merger:
             like=model.like or None,
             locked_reference=locked.reference,
             tested_references=tuple(model.tested_references),
+            variants={one: name for name, digests in model.variants.items() for one in digests},
             compare=model.compare.model_dump(exclude_unset=True) if model.compare else None,
             using=model.using,
         )
 
     def resolve_references(self) -> None:
-        for reference in self._references if self._complete else ():
-            section, _, key = reference.path
-            names = tuple(self._resolve(reference))
-            owners: Any = getattr(self, section)
-            owners[reference.owner] = owners[reference.owner]._replace(**{key: names})
+        if self._complete:
+            for reference in self._references:
+                section, _, key = reference.path
+                names = tuple(self._resolve(reference))
+                owners: Any = getattr(self, section)
+                owners[reference.owner] = owners[reference.owner]._replace(**{key: names})
         self._refuse_cycle("extends", {n: profile.extends for n, profile in self.profiles.items()})
         self._refuse_cycle("after", {n: p.after for n, p in self.patches.items() if p.after})
 

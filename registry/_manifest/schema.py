@@ -14,6 +14,7 @@ from registry._manifest.values import (
     Aliases,
     Assignment,
     Count,
+    Create,
     Devices,
     Identifier,
     ManifestName,
@@ -61,7 +62,7 @@ class Edit(_Block):
 
     @model_validator(mode="after")
     def _parses(self) -> "Edit":
-        from registry._source.edits import EditError, validate
+        from registry._source.edit.edits import EditError, validate
 
         try:
             validate(self.find, self.with_ or "")
@@ -92,6 +93,7 @@ _GOES_WITH = {
     "using": ("edit",),
     "like": ("replace", "wrap", "edit"),
     "tested_references": ("like",),
+    "variants": ("like",),
     "compare": ("replace", "wrap"),
     "create": ("replace", "wrap", "value", "module"),
 }
@@ -110,10 +112,13 @@ class Target(_Block):
     tested_references: Texts = Field(
         [], description="Bind only if `like` has one of these digests."
     )
+    variants: dict[Reference, Texts] = Field(
+        {}, description="Further replacements, each for the unlike code with these digests."
+    )
     compare: Annotated[
         Tolerance | None, BeforeValidator(_tolerance, json_schema_input_type=bool | Tolerance)
     ] = Field(None, description="`run --compare` may call the original too.")
-    create: bool = Field(False, description="Create the target, and absent modules on its path.")
+    create: Create = Field(False, description="Create the target, and absent modules on its path.")
     force: bool = Field(False, description="Win over an earlier replacement.")
     optional: bool = Field(False, description="If the target is missing, skip the patch.")
     aliases: Aliases = Field("auto", description="Which other names of the object follow.")
@@ -131,6 +136,12 @@ class Target(_Block):
         for key, needs in _GOES_WITH.items():
             if getattr(self, key) and self.model_fields_set.isdisjoint(needs):
                 raise ValueError(f"`{key}` goes with `{'` or `'.join(needs)}`.")
+        if self.variants and self.edit:
+            raise ValueError("`variants` goes with `replace` or `wrap`.")
+        digests = [digest for listed in self.variants.values() for digest in listed]
+        for digest in digests:
+            if digests.count(digest) > 1:
+                raise ValueError(f"`variants` has the digest {digest} twice.")
         return self
 
 

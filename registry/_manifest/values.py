@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    TypeAdapter,
+    ValidationError,
     WithJsonSchema,
 )
 
@@ -116,6 +118,15 @@ def _count(value: Any) -> Any:
     return value if value == "all" else int(value)
 
 
+def _create(value: Any) -> Any:
+    if value == "if-missing":
+        return value
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError(f"{value!r} is not true, false or if-missing.") from None
+
+
 def _identifier(text: str) -> str:
     if not text.isidentifier() or keyword.iskeyword(text):
         raise ValueError(f"{text!r} is not a name that Python code can use.")
@@ -142,6 +153,11 @@ Count = Annotated[
     Any,
     AfterValidator(_count),
     WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]}),
+]
+Create = Annotated[
+    Any,
+    AfterValidator(_create),
+    WithJsonSchema({"anyOf": [{"type": "boolean"}, {"const": "if-missing"}]}),
 ]
 Identifier = Annotated[str, AfterValidator(_identifier)]
 TargetPath = Annotated[str, AfterValidator(_target_path)]

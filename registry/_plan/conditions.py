@@ -12,7 +12,7 @@ import registry._versions as versions
 from registry._errors import ConstraintError, describe_cause, suggest
 from registry._model import Patch, When
 from registry._plan import device
-from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable, is_on
+from registry._plan.options import HOW_TO_SET, UNSET, Options, comparable, is_equal_option, is_on
 
 _ORDER = {"gt": operator.gt, "ge": operator.ge, "lt": operator.lt, "le": operator.le}
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "ne": "not", "not_in": "none of"}
@@ -58,7 +58,9 @@ class Judge:
         """A sentence for each package of its conditions that is newer than any it was tested on."""
         named = {versions.canonical(n) for when in patch.blocks() for n in when.get("packages", ())}
         for name, newest in patch.tested_up_to.items():
-            found = self._installed(name) if versions.canonical(name) in named else None
+            if versions.canonical(name) not in named:
+                continue
+            found = self._installed(name)
             if found and found.version and versions.is_past(found.version, newest):
                 yield f"{name} {found.version} is newer than any release that was tried ({newest})"
 
@@ -114,20 +116,24 @@ class Judge:
         if given is UNSET:
             near = suggest(name, {*self.options.given, *self.options.defaults} - {name})
             raise ConstraintError(f"its condition needs the option {name!r}.{near} {HOW_TO_SET}")
-        value, fact = comparable(given), f"option {name} is {given!r}"
+        fact = f"option {name} is {given!r}"
+
+        def is_among(values: list[Any]) -> bool:
+            return any(is_equal_option(given, value) for value in values)
+
         if isinstance(test, list):
-            return _verdict(value in map(comparable, test), fact, f"one of {test}")
+            return _verdict(is_among(test), fact, f"one of {test}")
         if isinstance(test, bool):
             return _verdict(is_on(given) == test, fact, repr(test))
         if not isinstance(test, Mapping):
-            return _verdict(value == comparable(test), fact, repr(test))
+            return _verdict(is_among([test]), fact, repr(test))
         met = True
         for sign, operand in test.items():
             if sign not in _ORDER:
-                met &= value not in map(comparable, operand if sign == "not_in" else [operand])
+                met &= not is_among(operand if sign == "not_in" else [operand])
                 continue
             try:
-                met &= bool(_ORDER[sign](value, operand))
+                met &= bool(_ORDER[sign](comparable(given), operand))
             except TypeError:
                 raise ConstraintError(f"{fact}, but its condition needs a number.") from None
         return _verdict(met, fact, " and ".join(f"{_SIGNS[s]} {v!r}" for s, v in test.items()))

@@ -68,20 +68,23 @@ class Options:
         from difflib import get_close_matches
 
         unset = known - self.given.keys()
-        near = ((name, get_close_matches(str(name), unset, 1, 0.8)) for name in unknown)
-        return [
-            f"the option {name!r} is not declared. Did you mean {m[0]!r}?" for name, m in near if m
-        ]
+        sentences = []
+        for name in unknown:
+            for near in get_close_matches(str(name), unset, 1, 0.8):
+                sentences.append(f"the option {name!r} is not declared. Did you mean {near!r}?")
+        return sentences
 
     def call(self, function: Callable[..., Any], *positional: Any) -> tuple[Any, dict[str, Any]]:
         """Call it with an option for each keyword-only parameter. Returns their snapshots too."""
-        used = {}
+        arguments, snapshots = {}, {}
         for name, has_default in keyword_only(function).items():
-            used[name] = self.get(name)
-            if used[name] is UNSET and not has_default:
+            value = self.get(name)
+            if value is not UNSET:
+                arguments[name] = value
+            elif not has_default:
                 raise LookupError(f"it needs the option {name!r}. {HOW_TO_SET}")
-        snapshots = {name: self.snapshot(name) for name in used}
-        return function(*positional, **{k: v for k, v in used.items() if v is not UNSET}), snapshots
+            snapshots[name] = self.snapshot(name)
+        return function(*positional, **arguments), snapshots
 
 
 HOW_TO_SET = "Pass it in `options=` or with -o, or give it a default under `options:`."
@@ -105,6 +108,15 @@ def comparable(value: Any) -> Any:
         return float(value) if any(map(str.isdigit, value)) else value
     except ValueError:
         return value
+
+
+def is_equal_option(given: Any, wanted: Any) -> bool:
+    """Text is a number only beside a number: the releases "8.1" and "8.10" differ."""
+    one, other = comparable(given), comparable(wanted)
+    are_texts = isinstance(plain(given), str) and isinstance(plain(wanted), str)
+    if are_texts and isinstance(one, float):
+        return bool(plain(given) == plain(wanted))
+    return bool(one == other)
 
 
 def is_on(value: Any) -> bool:

@@ -4,20 +4,18 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from registry._errors import ConstraintError
 from registry._model import Patch
 from registry._modules import find_spec, package_of
 from registry._patterns import is_pattern
-from registry._plan.beside import modules_beside
+from registry._plan.conditions import Judge, Verdict
 from registry._plan.conflicts import clashes
+from registry._plan.local_modules import LocalModules, predicates_of, replacements_of
 from registry._plan.options import Options
 from registry._plan.request import Request
 from registry._plan.switches import listed_in, named_in
-
-if TYPE_CHECKING:
-    from registry._plan.conditions import Judge
 
 
 class Decision(NamedTuple):
@@ -42,21 +40,25 @@ class Plan(NamedTuple):
     options: Mapping[str | None, Options]  # for each package's patches; under None, for the others
     decisions: tuple[Decision, ...]
     to_bind: tuple[Patch, ...]
-    beside: Mapping[str, str]  # top-level modules of replacements -> the folder that has each
+    local_modules: Mapping[str, str]  # the replacements' modules beside a manifest -> its folder
 
     def obstacles(self) -> Iterator[tuple[Patch, str, bool]]:
         """What applying would meet, as far as that shows without importing; True if it fails."""
-        targets = [(patch, target) for patch in self.to_bind for target in patch.targets]
-        known = {package_of(t.path) for _, t in targets if t.create} | {*self.beside, *sys.modules}
-        absent = {p for p in {package_of(t.path) for _, t in targets} - known if not find_spec(p)}
-        for patch, target in targets:
-            waits = target.optional and is_pattern(target.path)
-            if (top := package_of(target.path)) in absent and not waits:
-                outcome = "skip it" if target.optional else "fail"
-                text = f"apply would {outcome} here: there is no package {top!r}"
-                yield patch, text, not target.optional
-        for _, (patch, target) in clashes(self.to_bind):
-            yield patch, f"apply would fail: an earlier patch replaces {target.path} too", True
+        known = {*self.local_modules, *sys.modules}
+        for patch in self.to_bind:
+            known.update(package_of(t.path) for t in patch.targets if t.create and not t.optional)
+        is_installed = cache(find_spec)
+        for patch in self.to_bind:
+            for target in patch.targets:
+                package = package_of(target.path)
+                waits = target.optional and is_pattern(target.path)
+                if not (waits or package in known or is_installed(package)):
+                    outcome = "skip it" if target.optional else "fail"
+                    text = f"apply would {outcome} here: there is no package {package!r}"
+                    yield patch, text, not target.optional
+        for _, later in clashes((patch, self.request.registry_number) for patch in self.to_bind):
+            text = f"apply would fail: an earlier patch replaces {later.target.path} too"
+            yield later.patch, text, True
 
 
 def make_plan(
@@ -69,66 +71,97 @@ def make_plan(
 
     `others` are the requests in effect, which may have the last word on a package's patches.
     """
-    beside = modules_beside(request)
-    options: dict[str | None, Options] = {None: Options(request.defaults, request.options)}
+    local_modules = LocalModules(request.folders)
     rulers: dict[str | None, list[Request]] = {None: []}
-    for name, settings in request.packages.items():
-        speakers = (other for other in (*others, *request.rulers) if other.rules(request, name))
-        rulers[name] = sorted(speakers, key=partial(Request.authority, package=name))
-        above = [r for r in rulers[name] if r.authority(name) > request.authority(name)]
-        theirs = [Options(r.packages[name].imposed, r.options) for r in above if name in r.packages]
-        options[name] = Options({**request.defaults, **settings.defaults}, request.options, theirs)
+    options: dict[str | None, Options] = {None: Options(request.defaults, request.options)}
+    for package in request.packages:
+        rulers[package] = _rulers_of(package, request, others)
+        options[package] = _options_of(package, request, rulers[package])
+    judges = {}
+    for owner, values in options.items():
+        judges[owner] = Judge(values, ask and partial(ask, values, local_modules.found), environ)
 
-    @cache
-    def judge_of(package: str | None) -> "Judge":
-        from registry._plan.conditions import Judge  # which patches without conditions never load
-
-        return Judge(options[package], ask and partial(ask, options[package], beside), environ)
-
-    # The second variable is `bisect`'s own, and has long ids only.
-    by_user = named_in("PATCH_REGISTRY_DISABLE", {patch.id for patch in request.patches})
-    forced_off = dict.fromkeys(by_user, "by PATCH_REGISTRY_DISABLE")
-    forced_off |= dict.fromkeys(listed_in("PATCH_REGISTRY_BISECT"), "by PATCH_REGISTRY_BISECT")
+    patches = [*request.patches, *_added_by_users(request, rulers)]
+    switched_off = _switched_off_by_variables(patches)
     decisions = []
-    for patch in request.patches:
+    for patch in patches:
         patch, off = _overruled(patch, request, rulers[patch.package])
+        if off := switched_off.get(patch.id, off):
+            decisions.append(Decision(patch, "disabled", off))
+            continue
+        local_modules.add(patch, predicates_of(patch))
         try:
-            if off := forced_off.get(patch.id, off):
-                decisions.append(Decision(patch, "disabled", off))
-            elif patch.when or patch.env_defaults or any(t.when for t in patch.targets):
-                decisions.append(_decide(patch, judge_of(patch.package)))
-            else:
-                decisions.append(Decision(patch, "pending", ""))
+            decisions.append(_decide(patch, judges[patch.package]))
         except ConstraintError as error:
             raise ConstraintError(f"{patch.label()}: {error}") from error.__cause__
     to_bind = tuple(decision.to_bind for decision in decisions if decision.state == "pending")
-    return Plan(request, options, tuple(decisions), to_bind, beside)
+    for patch in to_bind:
+        local_modules.add(patch, replacements_of(patch))
+    return Plan(request, options, tuple(decisions), to_bind, local_modules.found)
+
+
+def _rulers_of(package: str, request: Request, others: Sequence[Request]) -> list[Request]:
+    """The requests with a say in this one's patches of a package, the highest last."""
+    speakers = [other for other in (*others, *request.rulers) if other.rules(request, package)]
+    return sorted(speakers, key=lambda speaker: speaker.authority(package))
+
+
+def _options_of(package: str, request: Request, rulers: list[Request]) -> Options:
+    imposed = []
+    for ruler in rulers:
+        if package in ruler.packages and ruler.authority(package) > request.authority(package):
+            imposed.append(Options(ruler.packages[package].imposed, ruler.options))
+    defaults = {**request.defaults, **request.packages[package].defaults}
+    return Options(defaults, request.options, imposed)
+
+
+def _added_by_users(request: Request, rulers: Mapping[str | None, list[Request]]) -> list[Patch]:
+    """The patches that a package's profile lacks, and that a user has enabled."""
+    selected = {patch.id for patch in request.patches}
+    added = []
+    for patch in request.declared.values():
+        is_enabled = any(
+            r.overrides.get(patch.id, {}).get("enabled") for r in rulers[patch.package]
+        )
+        if is_enabled and patch.id not in selected:
+            added.append(patch)
+    return added
+
+
+def _switched_off_by_variables(patches: list[Patch]) -> dict[str, str]:
+    """By what, for each id. The second variable is `bisect`'s own, and has long ids only."""
+    by_user = named_in("PATCH_REGISTRY_DISABLE", {patch.id for patch in patches})
+    switched_off = dict.fromkeys(by_user, "by PATCH_REGISTRY_DISABLE")
+    switched_off |= dict.fromkeys(listed_in("PATCH_REGISTRY_BISECT"), "by PATCH_REGISTRY_BISECT")
+    return switched_off
 
 
 def _overruled(patch: Patch, request: Request, rulers: list[Request]) -> tuple[Patch, str | None]:
     """A package's patch as its users want it, and who has switched it off if anyone has."""
     off, package = request.disabled.get(patch.id), patch.package or ""
+    has_own_switch = "enabled" in request.overrides.get(patch.id, {})
     for ruler in rulers:
         fields = ruler.overrides.get(patch.id, {})
         if ruler.authority(package) > request.authority(package):
             patch = patch._replace(**fields)
-        elif fields.get("enabled", True) or "enabled" in request.overrides.get(patch.id, {}):
-            continue
+        elif fields.get("enabled", True) or has_own_switch:
+            continue  # one that is not above this request can only say `off`
         if "enabled" in fields:
-            off = None if fields["enabled"] else f"by the user of {ruler.file}"
+            off = None if fields["enabled"] else f"by the user of {ruler.who()}"
     return patch, off
 
 
-def _decide(patch: Patch, judge: "Judge") -> Decision:
+def _decide(patch: Patch, judge: Judge) -> Decision:
     judge.assumptions.clear()
     verdict = judge.decide(patch.when)
     left_out = {}
-    for target in patch.targets if verdict.met is not False else ():
-        own = judge.decide(target.when)
-        if own.met is False:
-            left_out[target.path] = own.why
+    if verdict.met is not False:
+        for target in patch.targets:
+            own = judge.decide(target.when)
+            if own.met is False:
+                left_out[target.path] = own.why
     if left_out and len(left_out) == len(patch.targets):
-        verdict = verdict._replace(met=False, why="; ".join(dict.fromkeys(left_out.values())))
+        verdict = Verdict(False, "; ".join(dict.fromkeys(left_out.values())))
     left_out |= {name: "it is set already" for name in patch.env_defaults if name in judge.environ}
     assumptions = tuple(dict.fromkeys(judge.assumptions))
     if verdict.met is not False:

@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Callable
+from itertools import count
 from typing import Any, NoReturn
 
 from registry._errors import ManifestError, ReplacementError
 from registry._log import call_site
-from registry._model import Patch, Target, When, is_dotted, is_target_path
-from registry._modules import namespace
+from registry._model import Action, Patch, Target, When, is_dotted, is_target_path
+from registry._modules import is_module, namespace
 from registry._patterns import is_pattern, problem_of
+
+_temporary_serials = count(1)
 
 
 def declare(
@@ -51,6 +54,44 @@ def declare(
     return Patch(path, (target,), reason, when=when, where=where)
 
 
+def declare_temporary(target: object, replacement: Any, wrap: bool, aliases: Any) -> Patch:
+    """For `registry.patched`. It counts as a file of its own, so that no other is its kin."""
+    where = call_site()
+
+    def refuse(problem: str) -> NoReturn:
+        raise ManifestError(f"{where}: patched(): {problem}")
+
+    match target:
+        case str() as path if is_target_path(path):
+            owner = None
+        case (owner, str() as name) if name.isidentifier() and not isinstance(owner, str | None):
+            path = f"{_path_of(owner)}.{name}"
+        case _:
+            refuse(f"{target!r} is no dotted name, and not a pair of an object and a name.")
+    if isinstance(aliases, list | tuple) and all(str(one).isidentifier() for one in aliases):
+        aliases = tuple(aliases)
+    elif aliases not in ("auto", "all", "deep", "none"):
+        refuse(f"aliases is auto, all, deep, none or a list of names. Not {aliases!r}.")
+    is_import_path = isinstance(replacement, str) and "." in replacement and is_dotted(replacement)
+    if wrap and not (callable(replacement) or is_import_path):
+        refuse("with wrap=True, the replacement is a callable that is given the original.")
+    action: Action = "wrap" if wrap else "replace"
+    if isinstance(replacement, str) and not is_import_path:
+        action = "value"
+    bound = Target(path, action, replacement, force=True, aliases=aliases, where=where)
+    bound = bound._replace(is_temporary=True, owner=owner)
+    serial = next(_temporary_serials)
+    return Patch(path, (bound,), file=f"<patched {serial}>", where=where, serial=serial)
+
+
+def _path_of(owner: Any) -> str:
+    """A name for reports. It need not lead to the object."""
+    if is_module(owner):
+        return str(owner.__name__)
+    cls = owner if isinstance(owner, type) else type(owner)
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
 class Dummy:
     """Lets an import succeed, and fails when it is really called."""
 
@@ -81,28 +122,36 @@ def _repeats(new: Patch, old: Patch) -> bool:
     settings = [(t.action, t.force, t.create, p.when) for p, t in ((new, one), (old, other))]
     if settings[0] != settings[1]:
         return False
-    if one.source is other.source or type(one.source) is type(other.source) is Dummy:
+    if (
+        one.replacement is other.replacement
+        or type(one.replacement) is type(other.replacement) is Dummy
+    ):
         return True
-    return other.reference is not None and other.reference == (one.reference or name_of(one.source))
+    return other.import_path is not None and other.import_path == (
+        one.import_path or name_of(one.replacement)
+    )
 
 
 def _redefines(new: Target, old: Target) -> bool:
     """Whether a `def` or `class` was run again, as in a notebook's cell, and took the old name."""
-    module, name = (getattr(new.source, key, None) for key in ("__module__", "__qualname__"))
-    was = tuple(getattr(old.source, key, None) for key in ("__module__", "__qualname__"))
-    if new.action != old.action or new.source is old.source or (module, name) != was:
+    module, name = (getattr(new.replacement, key, None) for key in ("__module__", "__qualname__"))
+    was = tuple(getattr(old.replacement, key, None) for key in ("__module__", "__qualname__"))
+    if new.action != old.action or new.replacement is old.replacement or (module, name) != was:
         return False
-    return namespace(sys.modules.get(module or "")).get(name) is new.source
+    return namespace(sys.modules.get(module or "")).get(name) is new.replacement
 
 
-def name_of(source: Callable[..., Any]) -> str | None:
+def name_of(replacement: Callable[..., Any]) -> str | None:
     """The dotted name under which another process can import this object."""
-    if isinstance(source, Dummy):
+    if isinstance(replacement, Dummy):
         return "registry.compat.dummy"
-    module, qualname = getattr(source, "__module__", None), getattr(source, "__qualname__", "")
+    module, qualname = (
+        getattr(replacement, "__module__", None),
+        getattr(replacement, "__qualname__", ""),
+    )
     if not isinstance(module, str) or module in ("__main__", "__mp_main__"):
         return None
     found: Any = sys.modules.get(module)
     for name in qualname.split("."):
         found = getattr(found, name, None)
-    return f"{module}.{qualname}" if found is source else None
+    return f"{module}.{qualname}" if found is replacement else None

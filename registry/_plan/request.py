@@ -11,9 +11,17 @@ from registry._model import Manifest, Patch, Settings, ambiguity, meanings
 from registry._plan.conflicts import refuse_conflicting_profiles
 from registry._plan.options import Options
 from registry._plan.order import in_order, with_ancestors
-from registry._plan.switches import Names, as_names, listed_in, switched
+from registry._plan.switches import Names, as_names, is_long, listed_in, switched
 
 ManifestPath = str | os.PathLike[str] | None
+
+
+class Authority(NamedTuple):
+    """Of two requests for a package's patches, the greater decides. Earlier fields weigh more."""
+
+    started_the_job: bool
+    is_a_user_of_the_package: bool
+    is_the_default_registry: bool
 
 
 class Request(NamedTuple):
@@ -29,29 +37,45 @@ class Request(NamedTuple):
     options: object = None  # as the caller gave them
     strict: bool = False
     launched: bool = False  # by `run`, before the program's first line
-    account: int = 0  # the number of the registry that applies it; 0 is the default one
+    registry_number: int = 0  # of the registry that applies it; 0 is the default one
     name: str | None = None  # its manifest's
     packages: Mapping[str, Settings] = {}
     overrides: Mapping[str, Mapping[str, Any]] = {}  # of packages' patches: fields by long id
-    declared: tuple[str, ...] = ()  # the ids of all their patches, selected or not
+    declared: Mapping[str, Patch] = {}  # all patches of those packages, selected or not
     rulers: tuple[Any, ...] = ()  # requests that have a say in it, though they are not applied
+    scope: Any = None  # the objects of `on=`, which cannot travel
 
-    def authority(self, package: str) -> tuple[bool, bool, bool]:
-        """Whoever is higher has the last word on a package's patches."""
-        return self.launched, self.name != package, self.account == 0
+    def authority(self, package: str) -> Authority:
+        return Authority(
+            started_the_job=self.launched,
+            is_a_user_of_the_package=self.name != package,
+            is_the_default_registry=self.registry_number == 0,
+        )
 
     def rules(self, other: "Request", package: str) -> bool:
         """Whether it has a say in another's patches of a package. Any user can say `off`."""
+        if self.scope:
+            return False  # what is meant for one model says nothing of others
         overrides = any(id_.startswith(f"{package}/") for id_ in self.overrides)
         if self.authority(package) > other.authority(package):
             return overrides or package in self.packages
         return overrides and self.name != package
 
     def is_kin(self, other: "Request") -> bool:
-        """Whether both are for the same profiles of one manifest and registry."""
-        mine, theirs = ((r.account, r.file, {*r.profiles}) for r in (self, other))
+        """Whether both are for the same profiles of one manifest, registry and model."""
+        if (self.registry_number, self.file) != (other.registry_number, other.file):
+            return False
+        if self.scope or other.scope:
+            if not (self.scope and other.scope and self.scope.is_same_model(other.scope)):
+                return False
         # A package that applies its manifest does not switch off what the user started it with.
-        return mine == theirs and (not self.name or self.launched == other.launched)
+        if self.name and self.launched != other.launched:
+            return False
+        return set(self.profiles) == set(other.profiles)
+
+    def who(self) -> str:
+        """Where it comes from, for a message."""
+        return self.file or ("`run`" if self.launched else "`apply`")
 
 
 def read_request(
@@ -61,29 +85,52 @@ def read_request(
     enable: Names = (),
     disable: Names = (),
     registered: Mapping[str, Patch] = {},
+    finds_manifest: bool = True,
 ) -> Request:
-    """The request that the arguments of `apply` make. The manifest is read if it is needed."""
-    profiles = as_names(profile)
-    switches = {"enable": as_names(enable), "disable": as_names(disable)}
-    named = {*switches["enable"], *switches["disable"], *listed_in("PATCH_REGISTRY_ENABLE")}
-    is_builtin = os.path.realpath(file_of(chosen_manifest(manifest))) == BUILTIN_MANIFEST
-    is_needed = profiles or manifest or not is_builtin or named - {*registered}
+    """The request that the arguments of `apply` make. The manifest is read if it is needed.
+
+    Without `finds_manifest`, that is only if a manifest or a profile is named.
+    """
+    profiles, enable, disable = as_names(profile), as_names(enable), as_names(disable)
+    is_needed = bool(profiles or manifest)
+    if finds_manifest and not is_needed:
+        is_needed = _has_own_manifest() or _names_bundled_patch({*enable, *disable}, registered)
     declared = _load(manifest) if is_needed else Manifest()
-    enabled, disabled = switched(declared, {*declared.patches, *registered}, switches)
+    enabled, disabled = switched(declared, {*declared.patches, *registered}, enable, disable)
     request = select(declared, profiles, enabled, disabled)
-    if strays := [patch.id for patch in in_no_profile(declared) if patch.id not in enabled]:
-        warn_once(
-            f"{declared.file}: left out, as no profile has them: {', '.join(strays)}. List each "
-            "under a profile's `patches`, or give it `enabled: false` to keep it for `enable`."
-        )
-    patches = (*request.patches, *registered.values())
-    tested = {name for p in patches for block in p.blocks() for name in block.get("options", ())}
-    for sentence in Options(request.defaults, options).misspelt({*request.defaults, *tested}):
-        warn(sentence)
+    request = request._replace(patches=(*request.patches, *registered.values()), options=options)
+    _warn_of_strays(declared, enabled)
+    _warn_of_misspelt_options(request)
     if request.packages and manifest and os.environ.get("PATCH_REGISTRY_MANIFEST"):
         users = select(_load(None))._replace(patches=(), excludes={}, launched=True)
         request = request._replace(rulers=(users,))
-    return request._replace(patches=patches, options=options)
+    return request
+
+
+def _has_own_manifest() -> bool:
+    return os.path.realpath(file_of(chosen_manifest(None))) != BUILTIN_MANIFEST
+
+
+def _names_bundled_patch(switches: set[str], registered: Mapping[str, Patch]) -> bool:
+    names = switches.union(listed_in("PATCH_REGISTRY_ENABLE"))
+    return any(name not in registered and not is_long(name) for name in names)
+
+
+def _warn_of_strays(manifest: Manifest, enabled: Sequence[str]) -> None:
+    if strays := [patch.id for patch in in_no_profile(manifest) if patch.id not in enabled]:
+        warn_once(
+            f"{manifest.file}: left out, as no profile has them: {', '.join(strays)}. List each "
+            "under a profile's `patches`, or give it `enabled: false` to keep it for `enable`."
+        )
+
+
+def _warn_of_misspelt_options(request: Request) -> None:
+    known = set(request.defaults)
+    for patch in request.patches:
+        for block in patch.blocks():
+            known.update(block.get("options", ()))
+    for sentence in Options(request.defaults, request.options).misspelt(known):
+        warn(sentence)
 
 
 def _load(manifest: ManifestPath) -> Manifest:
@@ -115,16 +162,24 @@ def select(
     if not profiles and owners.isdisjoint((None, manifest.name)):  # it has no `default` of its own
         ids += _loose(manifest)
     chosen = [manifest.patches[i] for i in dict.fromkeys([*ids, *enable]) if i in manifest.patches]
+
     disabled = {p.id: "by `enabled: false`" for p in chosen if not p.enabled and p.id not in enable}
     disabled |= dict.fromkeys(disable, "on request")
     overrides = dict(manifest.overrides)
-    for id_ in (id_ for id_ in (*enable, *disable) if "/" in id_):
+    for id_ in filter(is_long, (*enable, *disable)):
         overrides[id_] = {**overrides.get(id_, {}), "enabled": id_ not in disable}
-    patches = tuple(in_order(chosen, lambda patch: patch))
-    request = Request(manifest.file, named, patches, defaults, disabled, excludes, manifest.folders)
-    declared = tuple(patch.id for patch in manifest.patches.values() if patch.package)
-    return request._replace(
-        name=manifest.name, packages=packages, overrides=overrides, declared=declared
+    return Request(
+        file=manifest.file,
+        profiles=named,
+        patches=tuple(in_order(chosen, lambda patch: patch)),
+        defaults=defaults,
+        disabled=disabled,
+        excludes=excludes,
+        folders=manifest.folders,
+        name=manifest.name,
+        packages=packages,
+        overrides=overrides,
+        declared={patch.id: patch for patch in manifest.patches.values() if patch.package},
     )
 
 

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-State = Literal["applied", "pending", "skipped", "disabled", "failed", "displaced"]
+from registry._model import State
+
+MAX_REASONS = 3  # that are shown for the matches of one pattern
 
 
 class _Pair(NamedTuple):
@@ -16,7 +18,7 @@ class TargetReport(_Pair):
     """It unpacks as a pair. What only some targets have is in attributes."""
 
     pattern: str | None = None  # the one that matched it
-    detail: str | None = None  # why `like` skipped it
+    detail: str | None = None  # why it is skipped, or why its wrapper has passed calls on
     holders: list[str] | None = None  # from `status(deep=True)`
 
     def having(self, **more: Any) -> "TargetReport":
@@ -82,10 +84,28 @@ class Report(Mapping[str, PatchReport]):
 
 def _lines(targets: tuple[TargetReport, ...]) -> Iterator[str]:
     """A pattern's matches are counted, as there may be hundreds."""
-    counts = Counter((target.pattern, target.state) for target in targets)
-    for target in targets:
-        if not target.pattern:
-            yield f"{target.state:<10}{target.target}"
-        elif count := counts.pop((target.pattern, target.state), 0):
-            yield f"{target.state:<10}{count} of {target.pattern}"
-        yield from (f"{'':<10}{target.target} is still held by {h}" for h in target.holders or ())
+    groups: dict[object, list[TargetReport]] = {}
+    for position, target in enumerate(targets):
+        key = (target.pattern, target.state) if target.pattern else position
+        groups.setdefault(key, []).append(target)
+    for group in groups.values():
+        first = group[0]
+        if first.pattern:
+            yield f"{first.state:<10}{len(group)} of {first.pattern}"
+            explained = [target for target in group if target.detail]
+            for target in explained[:MAX_REASONS]:
+                yield f"{'':<10}{_with_detail(target)}"
+            if len(explained) > MAX_REASONS:
+                yield f"{'':<10}and {len(explained) - MAX_REASONS} more"
+        else:
+            yield f"{first.state:<10}{_with_detail(first)}"
+        for target in group:
+            for holder in target.holders or ():
+                yield f"{'':<10}{target.target} is still held by {holder}"
+
+
+def _with_detail(target: TargetReport) -> str:
+    if not target.detail:
+        return target.target
+    is_named = target.detail.startswith(target.target)
+    return target.detail if is_named else f"{target.target}: {target.detail}"

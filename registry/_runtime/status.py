@@ -1,25 +1,28 @@
 """Reading the state of a patch off its decision and its bindings."""
 
-import atexit
-import sys
 from collections.abc import Iterable, Mapping
-from itertools import takewhile
+from typing import NamedTuple
 
-from registry._binding.journal import spelling
-from registry._binding.locate import Found, Locator, is_absent
-from registry._binding.records import Activation, Binding, Slot
-from registry._log import is_first_rank, is_logging, logger, warn
-from registry._model import same
-from registry._modules import find_spec, is_loading, namespace
+from registry._binding.core import passing
+from registry._binding.core.binding import Activation, Binding
+from registry._binding.core.locate import Locator
+from registry._binding.core.slot import Slot
+from registry._log import is_first_rank, is_logging, logger
+from registry._model import State
+from registry._patterns import is_pattern
 from registry._plan.plan import Decision, Plan
-from registry._runtime.ledger import Entry, ledger
-from registry._runtime.report import PatchReport, Report, State, TargetReport
+from registry._runtime.entries import Entry
+from registry._runtime.ledger import ledger
+from registry._runtime.model_view import ModelView, condensed
+from registry._runtime.report import PatchReport, Report, TargetReport
 
 Holders = Mapping[Slot, list[str]]
 MAX_LOGGED_PATCHES = 30
 MAX_NOTES = 3  # for the matches of one pattern
 _INFO = 20
 _WORST_FIRST: tuple[State, ...] = ("displaced", "pending", "applied", "skipped")
+
+_logged_passes: set[tuple[str, str]] = set()  # the id of a patch, and a reason
 
 
 def forecast(plan: Plan) -> Report:
@@ -30,167 +33,176 @@ def forecast(plan: Plan) -> Report:
     return Report([_uniform(d, d.state, _join(notes[d.patch.id])) for d in plan.decisions])
 
 
-def report(entries: Iterable[Entry], *, deep: bool = False) -> Report:
+def report(
+    entries: Iterable[Entry], *, deep: bool = False, view: ModelView | None = None
+) -> Report:
     """Each patch once: as it is in effect if it is, else as the newest transaction has it."""
+    reader = _Reader(ledger.binder.locator(), _original_holders() if deep else None, view)
     rows: dict[object, PatchReport] = {}
-    bound, holders = set(), original_holders() if deep else None
+    keys_in_effect = set()
     with ledger.binder.lock:
         for entry in entries:
+            scope = entry.request.scope
+            if view and scope and not view.overlaps(scope):
+                continue
             for decision in entry.plan.decisions:
                 key = ledger.key(entry, decision.patch)
                 if decision.state == "pending" and entry in ledger.open:
-                    rows[key] = _observe(decision, ledger.active[key], holders)
-                    bound.add(key)
-                elif key in bound:
-                    continue
-                elif decision.state != "pending":
-                    rows[key] = _uniform(decision, decision.state, decision.detail)
-                elif entry.failure:
-                    rows[key] = _uniform(decision, "failed", entry.failure)
-                else:
-                    rows[key] = _uniform(decision, "disabled", "reverted")
-    return Report(list(rows.values()))
+                    rows[key] = reader.observe(decision, ledger.active[key])
+                    keys_in_effect.add(key)
+                elif key not in keys_in_effect:
+                    rows[key] = reader.narrowed(_not_in_effect(decision, entry))
+    if view is None:
+        return Report(list(rows.values()))
+    return Report(condensed([patch for patch in rows.values() if patch.targets]))
 
 
-def original_holders() -> Holders:
-    from registry._binding.holders import remaining
+def _original_holders() -> Holders:
+    from registry._binding.reach.deep import remaining
 
     with ledger.binder.lock:
-        bindings = (b for b in ledger.binder.records.bindings() if not b.is_part_of_edit())
-        return remaining(slot for binding in bindings for slot in binding.slots[-1:])
+        bindings = [binding for binding in ledger.binder.records.bindings() if binding.is_reported]
+        return remaining(binding.slots[-1] for binding in bindings if binding.slots)
 
 
 def log_summary(entry: Entry) -> None:
     if is_logging() and logger().isEnabledFor(_INFO) and is_first_rank():
-        now, subject = report([entry]), ", ".join(entry.plan.request.profiles) or "patches"
+        now = report([entry])
+        subject = ", ".join(entry.request.profiles) or "patches"
         shown = now.patches if len(now.patches) <= MAX_LOGGED_PATCHES else []
         logger().info("%s: %s%s", subject, now.summary(), "".join(f"\n  {p}" for p in shown))
 
 
-@atexit.register
-def warn_of_losses() -> None:
-    """Name the patches that the program did without, as nobody may have asked for the status."""
-    for binding in ledger.binder.records.bindings():
-        if binding.target.action in ("stub", "env") or (binding.whole and not binding.place):
-            continue
-        state, note = state_of(binding)
-        package, needed = binding.names[0], not (binding.target.create or binding.target.optional)
-        if state == "displaced":
-            warn(binding.say(f"it was not in effect when this process ended: {note}."))
-        elif needed and binding.is_pattern and _has_missed(binding):
-            warn(binding.say("it matched nothing in the modules that this process imported."))
-        elif (
-            binding.activation.patient
-            and needed
-            and not binding.whole
-            and not (package in sys.modules or find_spec(package))
-        ):
-            program = " ".join(sys.orig_argv[1:3])
-            warn(binding.say(f"the process `{program}` never had a package {package!r}."))
+def _note_passed_on(original: object, reason: str) -> None:
+    """Keep the reason with the layer that was given this original, and log it once for a patch."""
+    for slot in list(ledger.binder.records.by_place.values()):
+        for binding, layer in slot.layers.items():
+            if layer.built.original is not original:
+                continue
+            layer.passed_on[reason] = None
+            patch = binding.activation.patch.id
+            if (patch, reason) not in _logged_passes and is_logging() and is_first_rank():
+                _logged_passes.add((patch, reason))
+                logger().info("%s passes calls on to the original: %s", patch, reason)
 
 
-def _has_missed(pattern: Binding) -> bool:
-    """Whether it has no match, though its modules have run or its literal beginning is wrong."""
-    literal = [*takewhile(lambda name: "*" not in name, pattern.names)]
-    is_wrong = literal[1:] and is_absent(
-        Locator(ledger.binder.records).path([*literal, "__name__"])
-    )
-    has_run = pattern.is_near or (is_wrong and literal[0] in sys.modules)
-    return bool(has_run) and not pattern.current_parts()
+passing.first_time_listeners.append(_note_passed_on)
+
+
+def _not_in_effect(decision: Decision, entry: Entry) -> PatchReport:
+    if decision.state != "pending":
+        return _uniform(decision, decision.state, decision.detail)
+    if entry.failure:
+        return _uniform(decision, "failed", entry.failure)
+    return _uniform(decision, "disabled", "reverted")
 
 
 def _uniform(decision: Decision, state: State, detail: str) -> PatchReport:
     """A patch whose targets all share its state, but for those that their own `when` left out."""
-    targets = tuple(
-        TargetReport(target.path, "skipped" if target.path in decision.left_out else state)
-        for target in decision.patch.targets
-    )
-    return PatchReport(decision.patch.id, state, _join([detail, *_asides(decision)]), targets)
+    targets = []
+    for target in decision.patch.targets:
+        targets.append(_left_out(decision, target.path) or TargetReport(target.path, state))
+    return PatchReport(decision.patch.id, state, _join([detail, *_asides(decision)]), (*targets,))
 
 
-def _observe(decision: Decision, activation: Activation, holders: Holders | None) -> PatchReport:
-    """A patch in effect, as the process shows it now."""
-    if activation.skipped:
-        return _uniform(decision, "skipped", activation.skipped)
-    rows = {path: [TargetReport(path, "skipped")] for path in decision.left_out}
-    notes: list[str] = []
-    for binding in (binding for binding in activation.bindings if not binding.whole):
+def _left_out(decision: Decision, path: str) -> TargetReport | None:
+    if path not in decision.left_out:
+        return None
+    return TargetReport(path, "skipped").having(detail=decision.left_out[path])
+
+
+def _is_spare(binding: Binding, locator: Locator) -> bool:
+    """Whether this is an optional pattern that has met no match so far."""
+    if not (binding.target.optional and is_pattern(binding.target.path)) or binding.own_parts():
+        return False
+    return binding.state(locator).state == "pending"
+
+
+class _Reader(NamedTuple):
+    """Reads the patches in effect, as the process shows them now."""
+
+    locator: Locator
+    holders: Holders | None
+    view: ModelView | None  # if only one model's targets are wanted
+
+    def observe(self, decision: Decision, activation: Activation) -> PatchReport:
+        if activation.skipped:
+            skipped = _uniform(decision, "skipped", activation.skipped)
+            return skipped if activation.needs_the_process else self.narrowed(skipped)
+        rows = {path: [row] for path in decision.left_out if (row := _left_out(decision, path))}
+        if self.view:
+            rows = {path: row if self.view.has_path(path) else [] for path, row in rows.items()}
+        notes: list[str] = []
+        reasons_to_skip: list[str] = []
+        reported = [binding for binding in activation.bindings if binding.is_reported]
+        # A patch does not wait for an optional pattern, unless it has nothing else.
+        spare = [binding.target.path for binding in reported if _is_spare(binding, self.locator)]
+        if len(spare) == len(reported):
+            spare = []
+        for binding in reported:
+            path = binding.target.path
+            shown = [one for one in binding.rows() if not self.view or self.view.has(one)]
+            observed = [self._observe_target(one) for one in shown]
+            rows[path] = [row for row, _ in observed]
+            if path in spare:
+                continue
+            notes += _few([note for row, note in observed if row.state != "skipped"], path)
+            reasons_to_skip += _few([n for row, n in observed if row.state == "skipped"], path)
+
+        states = [row.state for path in rows if path not in spare for row in rows[path]]
+        state: State = min(states, key=_WORST_FIRST.index, default="applied")
+        if state == "skipped":  # otherwise they are not about the patch, but about its targets
+            notes += reasons_to_skip
+        elif activation.scope:
+            notes.insert(0, f"on {activation.scope.name}")
+        # Another registry may have applied a later version of a package's manifest.
+        is_current = all(target.path in rows for target in decision.patch.targets)
+        declared = (decision.patch if is_current else activation.patch).targets
+        targets = tuple(row for target in declared for row in rows[target.path])
+        return PatchReport(decision.patch.id, state, _join([*notes, *_asides(decision)]), targets)
+
+    def _observe_target(self, binding: Binding) -> tuple[TargetReport, str]:
+        """A target's row, and what there is to say of it on the line of its patch."""
         path = binding.target.path
-        if binding.target.action == "stub":
-            if binding.target in decision.patch.targets:  # a bare module, there either way
-                rows[path] = [TargetReport(path, "applied")]
-            continue
-        rows[path], remarks = [], []
-        for one in (binding.is_pattern and binding.current_parts()) or [binding]:
-            state, note = state_of(one)
-            held = (
-                None if holders is None else [h for s in one.slots[-1:] for h in holders.get(s, ())]
-            )
-            row = TargetReport(one.target.path, state).having(detail=one.skipped, holders=held)
-            rows[path].append(row.having(pattern=one.whole and path))
-            remarks += [note] if note else []
-        more = len(remarks) - MAX_NOTES
-        notes += remarks[:MAX_NOTES] + [f"and {more} more of {path}"] * (more > 0)
-    states = [row.state for found in rows.values() for row in found]
-    state = min(states, key=_WORST_FIRST.index, default="applied")
-    # Another registry may have applied a later version of a package's manifest.
-    is_current = all(target.path in rows for target in decision.patch.targets)
-    declared = (decision.patch if is_current else activation.patch).targets
-    targets = tuple(row for target in declared for row in rows[target.path])
-    return PatchReport(decision.patch.id, state, _join([*notes, *_asides(decision)]), targets)
+        state, note, _ = binding.state(self.locator)
+        if (
+            state == "applied"
+            and self.view
+            and (missed := self.view.misses(binding, self.locator.records))
+        ):
+            state, note = "displaced", missed
+        row = TargetReport(path, state)
+        if binding.parent and is_pattern(binding.parent.target.path):
+            row.having(pattern=binding.parent.target.path)
+        slot = binding.slots[-1] if binding.slots else None
+        if self.holders is not None:
+            row.having(holders=self.holders.get(slot, []) if slot else [])
+        if state == "skipped":
+            row.having(detail=note)
+            return row, note if path in note else f"{path}: {note}"
+        if slot and binding in slot.layers and (reasons := slot.layers[binding].passed_on):
+            row.having(detail=f"it has passed calls on: {'; '.join(reasons)}")
+        return row, note
+
+    def narrowed(self, patch: PatchReport) -> PatchReport:
+        """A patch that is not in effect, with only the targets that the model has."""
+        if self.view is None:
+            return patch
+        targets = [target for target in patch.targets if self.view.has_path(target.target)]
+        return patch._replace(targets=tuple(targets))
 
 
-def state_of(binding: Binding) -> tuple[State, str]:
-    path = binding.target.path
-    if binding.skipped:
-        return "skipped", f"{path}: {binding.skipped}"
-    if binding.target.like and binding.overriding_class():
-        return "skipped", f"{path}: its class is replaced, so it is not like the reference"
-    if binding.is_pattern:
-        if isinstance(binding.reference, str):
-            return "skipped", binding.reference
-        return "pending", f"waits for a module that defines {path}"
-    if binding.blocker:
-        return "pending", f"waits for the import of {binding.blocker.module} to get further"
-    if not binding.slots:
-        if sys.modules.get(binding.module) is not None and not is_loading(binding.module):
-            return "displaced", f"{binding.module} came in past the import hook: apply again"
-        return "pending", f"waits for the import of {binding.module}"
-    slot = binding.slots[-1]
-    if slot.inherits and binding.target.action == "wrap" and binding not in slot.layers:
-        return "applied", f"{path} inherits this wrapper"
-    if not slot.layers:
-        return "pending", f"waits for {path} to be created"
-    winner = next(iter(slot.layers))
-    if binding not in slot.layers and not same(winner.source, binding.source):
-        how = "replaced" if binding.whole or binding.target.action == "env" else "forced"
-        return "skipped", f"{path} is {how} by patch {winner.activation.patch.id!r}"
-    for state, note in map(state_of, binding.current_parts()):  # an edit's
-        if state != "applied":
-            return state, note
-    lost = {key: c.place for key, c in slot.claims.items() if not same(c.place.read(), c.after)}
-    if slot.spellings[binding].key in lost:
-        return "displaced", f"someone else overwrote {path}: apply again to bind on top"
-    if binding.route and not binding.target.pinned:
-        now = Locator(ledger.binder.records).target(binding)
-        if isinstance(now, Found) and now.place.key != slot.spellings[binding].key:
-            return "displaced", f"someone else replaced the owner of {path}: apply again"
-    notes = [f"someone else overwrote the alias {spelling(place)}" for place in lost.values()]
-    if names := ", ".join(slot.stranded_subclasses()):
-        notes.append(f"these subclasses keep the old {path}: {names}")
-    if binding.is_module:
-        inside = (item for item in sys.modules.copy().items() if item[0].startswith(f"{path}."))
-        if old := ", ".join(n for n, module in inside if namespace(module).get("__name__") == n):
-            notes.append(f"these were imported before and stay as they are: {old}")
-    return "applied", _join(notes)
+def _few(notes: list[str], pattern: str) -> list[str]:
+    notes = [note for note in notes if note]
+    more = len(notes) - MAX_NOTES
+    return [*notes[:MAX_NOTES], f"and {more} more of {pattern}"] if more > 0 else notes
 
 
 def _asides(decision: Decision) -> list[str]:
-    return [
-        *(f"{path}: {why}" for path, why in decision.left_out.items()),
-        *decision.assumptions,
-        *decision.untested,
-    ]
+    """What holds of a patch whatever its state. A variable has no line of its own."""
+    kept = [name for name in decision.patch.env if name in decision.left_out]
+    variables = [f"{name} keeps its value: {decision.left_out[name]}" for name in kept]
+    return [*variables, *decision.assumptions, *decision.untested]
 
 
 def _join(notes: list[str]) -> str:

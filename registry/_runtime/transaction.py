@@ -1,6 +1,7 @@
 """One call of `apply`."""
 
-from registry._runtime.ledger import Entry, ledger
+from registry._runtime.entries import Entry
+from registry._runtime.ledger import ledger
 from registry._runtime.report import Report
 from registry._runtime.status import report
 
@@ -28,5 +29,5 @@ class Transaction:
         ledger.leave_block(self._entry)
 
     def __repr__(self) -> str:
-        profiles = ", ".join(self._entry.plan.request.profiles)
+        profiles = ", ".join(self._entry.request.profiles)
         return f"<Transaction {profiles}: {self.report.summary()}>"

@@ -1,1 +1,1 @@
-"""What a dotted name stands for, read from Python source without importing any of it."""
+"""Python as text, which is never imported: for edits, for `like`, and for `check`."""

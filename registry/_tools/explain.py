@@ -12,7 +12,7 @@ from registry._plan.plan import make_plan
 from registry._plan.request import in_no_profile, select
 from registry._plan.switches import named_in
 from registry._runtime.status import forecast
-from registry._source.likeness import Likeness
+from registry._source.likeness.digest import Likeness
 from registry._tools.upgrade.edits import check_edits, edit_diff
 from registry._tools.upgrade.upstream import Upstream
 
@@ -57,11 +57,11 @@ def explanation(
 
 
 def _target(target: Target, upstream: Upstream) -> dict[str, Any]:
-    facts = {"target": target.path, target.action: target.source}
+    facts = {"target": target.path, target.action: target.replacement}
     if target.action == "edit":
         facts["edit"] = [
             {"find": _as_written(find), "with": _as_written(with_), "count": count}
-            for find, with_, count in target.source
+            for find, with_, count in target.replacement
         ]
     reference = upstream.families.reference(target.like) if target.like else None
     further = {
@@ -72,6 +72,7 @@ def _target(target: Target, upstream: Upstream) -> dict[str, Any]:
             reference.digest if isinstance(reference, Likeness) else f"none, as {reference.cause}"
         ),
         "tested_references": list(target.tested_references),
+        "variants": dict(target.variants),
         "compare": target.compare is not None and (dict(target.compare) or True),
         **{flag: bool(getattr(target, flag)) for flag in ("create", "force", "optional")},
         "aliases": target.aliases != "auto" and target.aliases,

@@ -13,16 +13,40 @@ from registry._plan.options import UNSET, plain
 from registry._plan.plan import Plan
 from registry._plan.registration import name_of
 from registry._plan.request import Request
-from registry._workers.state import PATH, SEARCH, can_travel, to_variables
+from registry._workers import state
 
 STARTUP_FOLDER = os.path.join(PACKAGE, "_workers", "site")
-_SWITCHES = ("PATCH_REGISTRY_DISABLE", "PATCH_REGISTRY_BISECT")  # for what a worker applies itself
 
 
-def for_requests(requests: Sequence[Request]) -> dict[str, str]:
-    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    path = dict.fromkeys([STARTUP_FOLDER, *filter(None, inherited)])
-    return {**to_variables(requests), "PYTHONPATH": os.pathsep.join(path)}
+def for_command(requests: Sequence[Request]) -> dict[str, str]:
+    """For a command that inherits the rest of this process's environment."""
+    variables = state.to_variables(requests, state.Run.this_one())
+    return variables | {"PYTHONPATH": os.pathsep.join([STARTUP_FOLDER, *_python_path()])}
+
+
+def for_workers(requests: Sequence[Request]) -> dict[str, str]:
+    """For a process that inherits nothing from this one."""
+    variables = state.to_variables(requests)
+    for name in (*state.SWITCHES, *state.RECORDERS):
+        if name in os.environ:
+            variables[name] = state.read(name)
+
+    prefixes = (sys.prefix, sys.base_prefix, site.USER_BASE)
+    installed = tuple(os.path.join(prefix, "") for prefix in prefixes if prefix)
+    own = [os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed)]
+    variables[state.SEARCH] = os.pathsep.join(own)
+
+    if _has_startup_file():  # then a worker keeps its own PYTHONPATH, which Ray would replace
+        folders = [*_python_path(), state.read(state.PATH)]
+        variables[state.PATH] = os.pathsep.join(filter(None, folders))
+    else:
+        variables["PYTHONPATH"] = os.pathsep.join([STARTUP_FOLDER, *_python_path()])
+    return variables
+
+
+def _python_path() -> list[str]:
+    entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    return [entry for entry in dict.fromkeys(entries) if entry and entry != STARTUP_FOLDER]
 
 
 def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
@@ -33,10 +57,13 @@ def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
         if plan.request.file == "registry.compat":
             names = ", ".join(patch.id for patch in plan.request.patches)
             warn(f"workers get registry.compat's patches only by importing your adaptor: {names}.")
+        elif plan.request.scope:
+            model = plan.request.scope.name
+            warn(f"workers do not get what is applied on {model}. Apply it on their own model.")
         else:
             # Its rulers as requests of their own, for the package's own apply in the worker.
             requests += (*plan.request.rulers, _request(plan, read, stranded))
-    if not requests:
+    if not requests and not any(map(state.read, state.RECORDERS)):
         return {}
     if stranded:
         warn(
@@ -44,16 +71,7 @@ def for_plans(plans: Sequence[Plan]) -> dict[str, str]:
             "an importable module defines at its top level can travel. Move them there, or set "
             "them up in each worker."
         )
-    installed = tuple(
-        os.path.join(p, "") for p in (sys.prefix, sys.base_prefix, site.USER_BASE) if p
-    )
-    own = (os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed))
-    variables = {**for_requests(requests), SEARCH: os.pathsep.join(own)}
-    variables |= {name: os.environ[name] for name in _SWITCHES if name in os.environ}
-    if _has_startup_file():  # then a worker keeps its own PYTHONPATH, which Ray would replace
-        inherited = (*variables.pop("PYTHONPATH").split(os.pathsep)[1:], os.environ.get(PATH))
-        variables[PATH] = os.pathsep.join(filter(None, inherited))
-    return variables
+    return for_workers(requests)
 
 
 def _has_startup_file() -> bool:
@@ -75,14 +93,15 @@ def _request(plan: Plan, read: list[str], stranded: list[str]) -> Request:
     """The plan's request with only what can travel. The rest is added to `stranded`."""
     patches, options = [], {}
     for patch in plan.request.patches:
-        portable = _portable(patch) if patch.file is None else patch
-        if portable is not None and can_travel(portable):
+        holds_object = patch.file is None or any(t.is_temporary for t in patch.targets)
+        portable = _portable(patch) if holds_object else patch
+        if portable is not None and state.can_travel(portable):
             patches.append(portable)
         else:
             stranded.append(f"patch {patch.id!r} ({patch.where})")
     for name in read:
         value = plain(plan.options[None].passed(name))
-        if can_travel(value):
+        if state.can_travel(value):
             options[name] = value
         elif value is not UNSET:
             stranded.append(f"option {name!r}")
@@ -93,8 +112,8 @@ def _request(plan: Plan, read: list[str], stranded: list[str]) -> Request:
 def _portable(patch: Patch) -> Patch | None:
     """A registered patch, with its replacement named instead of held."""
     (target,) = patch.targets
-    source: Any = target.source
-    if target.reference or not callable(source):
+    replacement: Any = target.replacement
+    if target.import_path or not callable(replacement):
         return patch
-    name = name_of(source)
-    return patch._replace(targets=(target._replace(source=name),)) if name else None
+    name = name_of(replacement)
+    return patch._replace(targets=(target._replace(replacement=name),)) if name else None

@@ -13,10 +13,10 @@ from registry._modules import prefixes
 from registry._plan.options import UNSET, comparable, keyword_only
 from registry._plan.plan import Plan
 from registry._plan.registration import name_of
-from registry._source.definition import define
-from registry._source.finder import Finder
-from registry._source.reader import Reader
-from registry._source.things import Scope
+from registry._source.reader.definition import define
+from registry._source.reader.finder import Finder
+from registry._source.reader.reader import Reader
+from registry._source.reader.things import Scope
 from registry._workers.state import can_travel
 
 
@@ -26,11 +26,14 @@ def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
     packages: set[str] = set()
     modules: set[str] = set()
     order: dict[str, None] = {}
+    models = list(dict.fromkeys(plan.request.scope for plan, _ in plans if plan.request.scope))
     for plan, failed in plans:
-        reader = reader_for(plan)
+        reader, scope = reader_for(plan), plan.request.scope
+        # The ranks of a pipeline hold different layers, so only the order tells their models.
+        on_model = f" on model {models.index(scope) + 1}" if scope else ""
         for decision in (decision for decision in plan.decisions if decision.state == "pending"):
             patch = decision.to_bind
-            subject = f"patch {patch.id!r}"
+            subject = f"patch {patch.id!r}{on_model}"
             order[patch.id] = None
             facts[subject] = "failed" if failed else "selected"
             facts.update((f"{subject}, ${name}", value) for name, value in patch.env.items())
@@ -39,13 +42,19 @@ def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
                 facts[f"{subject}, ${name}"] = os.environ.get(name, "unset")
             layers: dict[str, list[str]] = {}  # registry.compat stacks several on one path
             for target in patch.targets:
-                what = _describe_source(target.source, target.reference, reader)
+                what = _describe_replacement(target.replacement, target.import_path, reader)
                 layers.setdefault(target.path, []).append(f"{target.action} {what}")
                 facts[f"{subject}, target {target.path}"] = ", ".join(layers[target.path])
                 for name, reference in target.using.items():
-                    facts[f"{subject}, using {name}"] = _describe_source(None, reference, reader)
+                    facts[f"{subject}, using {name}"] = _describe_replacement(
+                        None, reference, reader
+                    )
                 if target.like:
                     facts[f"{subject}, like of {target.path}"] = target.like
+                for digest, variant in target.variants.items():
+                    facts[f"{subject}, variant {digest}"] = _describe_replacement(
+                        None, variant, reader
+                    )
                 for name in _parameters(target, reader):
                     facts[f"{subject}, option {name}"] = _show(
                         plan.options[patch.package].get(name)
@@ -61,7 +70,7 @@ def describe_process(plans: Sequence[tuple[Plan, bool]]) -> dict[str, str]:
 
 
 def reader_for(plan: Plan) -> Reader:
-    return Reader(Finder(first=list(plan.beside.values())))
+    return Reader(Finder(first=list(plan.local_modules.values())))
 
 
 def option_names(patch: Patch, reader: Reader) -> set[str]:
@@ -85,29 +94,29 @@ def _parameters(target: Target, reader: Reader) -> set[str]:
     """A wrapper's keyword-only parameters. A named one is read, not imported."""
     if target.action != "wrap":
         return set()
-    if not target.reference:
-        return set(keyword_only(target.source))
-    signatures = define(reader, target.reference).signatures
+    if not target.import_path:
+        return set(keyword_only(target.replacement))
+    signatures = define(reader, target.import_path).signatures
     parameters = (parameter for one in signatures for parameter in one.parameters.values())
     return {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
 
 
-def _describe_source(source: Any, reference: str | None, reader: Reader) -> str:
-    if isinstance(source, staticmethod | classmethod | property):
-        inner = source.fget if isinstance(source, property) else source.__func__
-        return f"{type(source).__name__}({_describe_source(inner, None, reader)})"
-    if isinstance(source, partial):
-        parts = (source.func, *source.args, *sorted(source.keywords.items()))
-        return f"partial({', '.join(_describe_source(part, None, reader) for part in parts)})"
-    if not (reference or callable(source)):
-        return _show(source)
-    if name := reference or name_of(source):
+def _describe_replacement(replacement: Any, import_path: str | None, reader: Reader) -> str:
+    if isinstance(replacement, staticmethod | classmethod | property):
+        inner = replacement.fget if isinstance(replacement, property) else replacement.__func__
+        return f"{type(replacement).__name__}({_describe_replacement(inner, None, reader)})"
+    if isinstance(replacement, partial):
+        parts = (replacement.func, *replacement.args, *sorted(replacement.keywords.items()))
+        return f"partial({', '.join(_describe_replacement(part, None, reader) for part in parts)})"
+    if not (import_path or callable(replacement)):
+        return _show(replacement)
+    if name := import_path or name_of(replacement):
         # Whole files, where it is named and where it is defined: its helpers count too.
         things = (t for p in prefixes(name.split("."))[-2:] for t in reader.resolve(p))
         scopes = (getattr(thing, "scope", thing) for thing in things)
         texts = dict.fromkeys(scope.module.text for scope in scopes if isinstance(scope, Scope))
         return f"{name} (source {_digest(''.join(texts))})"
-    kind = source if hasattr(source, "__qualname__") else type(source)
+    kind = replacement if hasattr(replacement, "__qualname__") else type(replacement)
     return f"{kind.__qualname__} (code {_digest(repr(_code(kind)))})"
 
 

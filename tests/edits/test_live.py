@@ -10,8 +10,9 @@ import traceback
 
 import pytest
 
-from registry._source.edits import EditError
-from registry._source.recompile import edited, function_behind, spelling
+from registry._source.edit.edits import EditError
+from registry._source.edit.recompile import edited, mangled_name
+from registry._source.edit.unwrapping import function_behind
 
 
 @pytest.fixture
@@ -24,7 +25,7 @@ def load(project):
 
 
 def edit(function, find, with_, **values):
-    using = {name: spelling(name, "fix") for name in values}
+    using = {name: mangled_name(name, "fix") for name in values}
     function.__code__ = edited(function.__code__, function.__globals__, [(find, with_, 1)], using)
     function.__globals__.update({using[name]: value for name, value in values.items()})
 
@@ -55,13 +56,13 @@ def test_every_holder_runs_the_edit_and_then_the_original_again(load):
 def test_two_patches_may_use_one_name_and_either_may_go(load):
     up = load("def f(g): return 1, 2, g")
     original = up.f.__code__
-    vars(up).update({spelling("g", "a"): "A", spelling("g", "b"): "B"})
+    vars(up).update({mangled_name("g", "a"): "A", mangled_name("g", "b"): "B"})
 
     def result(*patches):
         code = original
         for patch in patches:
             find = {"a": "1", "b": "2"}[patch]
-            code = edited(code, vars(up), [(find, "g", 1)], {"g": spelling("g", patch)})
+            code = edited(code, vars(up), [(find, "g", 1)], {"g": mangled_name("g", patch)})
         up.f.__code__ = code
         return up.f("own")
 
@@ -240,7 +241,7 @@ def test_functions_of_one_file_keep_their_own_texts(load):
 
 
 def test_spellings_differ_by_patch():
-    assert len({"f", spelling("f", "a"), spelling("f", "b"), spelling("g", "a")}) == 4
+    assert len({"f", mangled_name("f", "a"), mangled_name("f", "b"), mangled_name("g", "a")}) == 4
 
 
 def test_a_frozen_module_is_read_from_its_file():

@@ -1,4 +1,4 @@
-"""An edit that changes nothing, made in every function of some standard modules."""
+"""Edits that leave the result as it is, made in every function of some standard modules."""
 
 import ast
 import dis
@@ -11,7 +11,7 @@ from types import CodeType, FunctionType
 
 import pytest
 
-from registry._source.recompile import edited
+from registry._source.edit.recompile import edited
 
 USES = {
     "argparse": "p = ArgumentParser('p'); p.add_argument('-n', type=int, help='a number');"
@@ -65,5 +65,11 @@ def test_every_function_takes_an_edit_and_works_as_before(name, monkeypatch):
         function.__code__ = edited(old, vars(module), [(last, last, "all")], {})
         assert inspect.getfile(function) != module.__file__
         assert meaning(function.__code__) == meaning(old)
+        marked = [(last, f"note()\n{last}", "all")]
+        function.__code__ = edited(old, vars(module), marked, {"note": "_noted"})
+        assert "_noted" in function.__code__.co_names
+    notes = []
+    module._noted = lambda: notes.append(1)
     exec(USES[name], after)
     assert after["result"] == before["result"]
+    assert notes

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from registry._source.edits import EditError, edit_text, validate
+from registry._source.edit.edits import EditError, edit_text, validate
 
 
 def edit(body, find, with_, count=1, using=None):

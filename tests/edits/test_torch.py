@@ -4,8 +4,9 @@ import importlib
 
 import pytest
 
-from registry._source.edits import EditError
-from registry._source.recompile import edited, function_behind, spelling
+from registry._source.edit.edits import EditError
+from registry._source.edit.recompile import edited, mangled_name
+from registry._source.edit.unwrapping import function_behind
 
 torch = pytest.importorskip("torch")
 
@@ -28,7 +29,7 @@ def up(project):
 
 
 def make_triple(function, up, with_="mine($X)"):
-    using = {"mine": spelling("mine", "fix")}
+    using = {"mine": mangled_name("mine", "fix")}
     function.__code__ = edited(function.__code__, vars(up), [("$X * 2", with_, 1)], using)
     vars(up)[using["mine"]] = up.triple
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import registry
-from registry._binding import aliases
+from registry._binding.reach import aliases
 
 
 @pytest.mark.parametrize("during", [False, True])

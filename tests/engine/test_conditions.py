@@ -237,3 +237,20 @@ def test_chip_is_named_whatever_its_driver_logs(project):
     project.manifest("patches: {a: {when: {soc: Ascend910B3}, env: {A: '1'}}}")
     variables = {"PATCH_REGISTRY_DEVICE": "npu", "LD_LIBRARY_PATH": str(project.root)}
     assert "pending   a: the chip is Ascend910B3" in project.cli("plan", env=variables).stdout
+
+
+@pytest.mark.parametrize(
+    ("test", "given", "is_met"),
+    [
+        ("'8.1'", "8.1", True),
+        ("'8.1'", "8.10", False),
+        ("['8.1', '9']", "8.10", False),
+        ("{ne: '8.1'}", "8.10", True),
+        ("{not_in: ['8.1']}", "8.10", True),
+        ("2", "2", True),
+        ("'2'", 2, True),
+    ],
+)
+def test_text_is_a_number_only_beside_a_number(project, test, given, is_met):
+    project.manifest(f"patches: {{fix: {{when: {{options: {{kit: {test}}}}}, env: {{A: b}}}}}}")
+    assert (registry.plan(options={"kit": given})["fix"].state == "pending") == is_met

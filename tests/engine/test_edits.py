@@ -51,13 +51,17 @@ def edit(find, with_):
     return json.dumps({"edit": {"find": find, "with": with_}})
 
 
-def test_every_holder_runs_the_edit_and_revert_leaves_no_name(project, up):
+def without_using(module):
+    return {name: value for name, value in vars(module).items() if "_using_" not in name}
+
+
+def test_every_holder_runs_the_edit_and_revert_leaves_only_what_it_used(project, up):
     names, code, hook = dict(vars(up)), up.f.__wrapped__.__code__, sys.excepthook
     with apply(project, "a", TRIPLE) as transaction:
         assert (up.f, up.f(1), up.TABLE["f"](1)) == (names["f"], 3, 3)
         assert "triple" in inspect.getsource(up.f)
         assert transaction.report["a"].targets == (("up.f", "applied"),)
-    assert (vars(up), sys.excepthook) == (names, hook)
+    assert (without_using(up), sys.excepthook) == (names, hook)
     assert up.f.__wrapped__.__code__ is code
 
 
@@ -95,7 +99,7 @@ def test_edits_and_a_wrapper_apply_and_revert_in_any_order(project, up, seed):
         assert up.f(1) == (-1 if w else 1) * ((11 if a else 2) * (3 if b else 2) - (7 if c else 3))
         assert all(patch.state == "applied" for patch in registry.status().patches)
     registry.revert()
-    assert vars(up) == names
+    assert without_using(up) == names
     assert up.f.__wrapped__.__code__ is code
 
 
@@ -168,3 +172,117 @@ def test_worker_runs_the_edit_which_the_audit_counts_and_a_traceback_shows(proje
     assert "return b / 0" in result.stderr
     assert "called once   fix: up.f" in result.stderr
     assert "not reached" not in result.stderr
+
+
+def test_failed_apply_leaves_no_name_that_the_edit_used(project, up):
+    names = dict(vars(up))
+    project.targets(f"up.f: {TRIPLE}", "up.gone: fixes.triple")
+    with pytest.raises(registry.TargetError):
+        registry.apply()
+    assert vars(up) == names
+
+
+def test_code_that_an_edit_started_or_made_outlives_the_revert(project):
+    project.modules(
+        up="""
+            def maker(): return lambda x: abs(x)
+            def steps():
+                yield 0
+                yield abs(9)
+        """
+    )
+    change = "{edit: {find: abs($X), with: root($X)}, using: {root: math.sqrt}}"
+    project.targets(f"up.maker: {change}", f"up.steps: {change}")
+    up = importlib.import_module("up")
+    with registry.apply():
+        made, started = up.maker(), up.steps()
+        next(started)
+    assert (made(4), next(started), up.maker()(4)) == (2, 3, 4)
+    with registry.apply():
+        assert up.maker()(4) == 2
+
+
+@pytest.mark.parametrize("name", ["direct", "decorated", "elsewhere", "far"])
+def test_cache_in_front_of_an_edit_is_cleared_both_ways(project, name):
+    project.modules(
+        up="""
+            import functools
+            def logged(f): return lambda x: f(x)
+            @functools.lru_cache
+            def direct(x): return False
+            @functools.cache
+            @logged
+            def decorated(x): return False
+            def plain(x): return False
+            elsewhere = functools.cache(plain)
+            @logged
+            def wrapped(x): return False
+            far = functools.cache(wrapped)
+        """
+    )
+    target = {"elsewhere": "plain", "far": "wrapped"}.get(name, name)
+    project.targets(f"up.{target}: {edit('False', 'True')}")
+    cached = getattr(importlib.import_module("up"), name)
+    assert not cached("before")
+    with registry.apply():
+        assert cached("before") and cached("during")
+    assert not (cached("before") or cached("during"))
+
+
+def test_copies_of_a_function_follow_its_edit_and_a_factorys_other_results_do_not(project):
+    project.modules(
+        up="""
+            import types
+            def f(): return 1
+            def copy_of(g): return types.FunctionType(g.__code__, g.__globals__)
+            earlier = copy_of(f)
+            def make(n):
+                def made(): return n + 1
+                return made
+            made, sibling = make(0), make(10)
+        """
+    )
+    project.targets(f"up.f: {edit('1', '2')}", f"up.made: {edit('1', '2')}")
+    up = importlib.import_module("up")
+    with registry.apply():
+        later = up.copy_of(up.f)
+        assert (up.earlier(), later(), up.made(), up.sibling()) == (2, 2, 2, 11)
+    assert (up.earlier(), later(), up.made()) == (1, 1, 1)
+
+
+def test_one_of_two_edits_reverts_after_the_file_has_changed(project, up):
+    first = apply(project, "a", edit("$X + 1", "$X + 10"))
+    apply(project, "b", edit("return $X - 3", "return $X - 7"))
+    project.write("up.py", "# pulled\n\n" + UP)
+    first.revert()
+    assert up.f(1) == -3
+
+
+@pytest.mark.parametrize(
+    ("find", "with_", "is_refused"),
+    [
+        ("$X * 2", "sum($X for a in range(2))", True),
+        ("$X * 2", "(lambda a: $X)(0)", True),
+        ("$X * 2", "sum($X for i in range(2))", False),
+        ("$X * 2", "sum(a for a in [$X] * 2)", False),
+    ],
+)
+def test_edit_cannot_capture_a_variable_of_the_function(project, up, find, with_, is_refused):
+    if is_refused:
+        with pytest.raises(registry.TargetError, match="variable 'a' of its own"):
+            apply(project, "a", edit(find, with_))
+    else:
+        apply(project, "a", edit(find, with_))
+    assert up.f(1) == 1
+
+
+def test_debugger_stops_in_an_edited_function_that_is_named(project, up):
+    project.targets(f"up.Base.step: {edit('x + 1', 'x + 2')}")
+    code = """
+        import io, pdb, registry, up
+        registry.apply()
+        commands, shown = io.StringIO("break up.Base.step\\ncontinue\\ncontinue\\n"), io.StringIO()
+        pdb.Pdb(stdin=commands, stdout=shown).run("up.Base().step(1)", {"up": up})
+        print(shown.getvalue())
+    """
+    assert "-> def step(self, x): return x + 2" in project.python(code)

@@ -9,8 +9,10 @@ from importlib.machinery import PathFinder
 import pytest
 
 import registry
-from registry._binding import aliases, locate
-from registry._binding.journal import Attribute, Journal
+from registry._binding.core import locate
+from registry._binding.core.journal import Journal
+from registry._binding.core.places import Attribute
+from registry._binding.reach import aliases
 from registry._runtime.ledger import ledger
 
 

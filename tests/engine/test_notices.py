@@ -21,7 +21,7 @@ def test_later_skip_names_what_it_takes_back(lib):
 @pytest.mark.parametrize(
     ("code", "said"),
     [
-        ("import up.mod; up.mod.f = print", "someone else overwrote up.mod.f"),
+        ("import up.mod; up.mod.f = print", "overwritten by someone else: up.mod.f"),
         ("sys.meta_path.insert(0, PathFinder); import up.mod", "came in past the import hook"),
         ("import up.mod", None),
         ("pass", None),
@@ -99,3 +99,23 @@ def test_a_job_hears_of_a_newer_release_once(project):
     versions = {"PATCH_REGISTRY_VERSIONS": "some-lib=2"}
     errors = project.cli("run", "--", sys.executable, "-c", code, env=versions).stderr
     assert errors.count("some-lib 2 is newer than any release that was tried (1.16)") == 1
+
+
+def test_losses_are_one_warning_of_the_first_rank_that_names_who_did_it(lib):
+    families = {f"zoo__m{n}": "def rotate(): return 1" for n in range(12)}
+    writes = "".join(f"import zoo.m{n}\nzoo.m{n}.rotate = lambda: 3\n" for n in range(12))
+    lib.modules(zoo="", framework=writes, **families)
+    lib.targets("zoo.*.rotate: fixes.new")
+    job = (sys.executable, "-c", "import registry; registry.apply(); import framework")
+    errors = lib.run(*job).stderr
+    assert errors.count("PatchWarning") == 1
+    assert "patch 'fix', overwritten by framework: zoo.m0.rotate, " in errors
+    assert "and 2 more" in errors
+    assert not lib.run(*job, env={"RANK": "1"}).stderr
+
+
+def test_reason_for_a_skipped_target_stands_on_its_own_line(lib):
+    lib.targets("up.mod.f: fixes.new", "up.mod.g: {replace: fixes.new, when: {python: '<3'}}")
+    patch, first, second, _ = str(registry.apply(lazy=False).report).splitlines()
+    assert (patch, first.split()) == ("applied   fix", ["applied", "up.mod.f"])
+    assert second.strip().startswith("skipped   up.mod.g: Python is 3.")

@@ -9,7 +9,7 @@ from importlib.machinery import SourceFileLoader
 import pytest
 
 import registry
-from registry._source.likeness import ModuleText
+from registry._source.likeness.text import ModuleText
 
 LLAMA = "class LlamaNorm:\n    def forward(self, x): return x * 2\n"
 LIKE = "like: zoo.llama.LlamaNorm.forward"
@@ -61,7 +61,8 @@ def test_like_keeps_the_true_copies_and_says_where_the_others_differ(zoo, import
         "zoo.qwen.QwenNorm.forward": "applied",
     }
     report = registry.status()
-    assert "forward differs (line 2)" in report["fix"].detail
+    assert "forward differs (line 2)" in report["fix"].targets[0].detail
+    assert not report["fix"].detail
     assert "applied   1 of zoo.*.*Norm.forward" in str(report)
     assert "zoo.llama" not in sys.modules
     registry.apply()
@@ -239,6 +240,52 @@ def test_match_whose_class_another_patch_replaces(zoo, order, like, result, stat
     assert (qwen.QwenNorm().forward(1), list(targets().values())) == (result, [state])
     applied["cls.yaml"].revert()
     assert (qwen.QwenNorm().forward(1), list(targets().values())) == ("fused", ["applied"])
+
+
+@pytest.mark.parametrize("base", ["", "(qwen.QwenNorm)"])
+def test_matches_that_a_framework_has_made_one_object_are_wrapped_once(zoo, base):
+    zoo.modules(
+        zoo__other="def scale(x): return x",
+        framework=f"""
+            from zoo import llama, other, qwen
+            class Norm{base}:
+                def forward(self, x): return 5
+            def scale(x): return 7
+            llama.LlamaNorm = qwen.QwenNorm = Norm
+            other.scale = qwen.scale = scale
+        """,
+    )
+    zoo.targets("zoo.*.*Norm.forward: {wrap: fixes.plus}", "zoo.*.scale: {wrap: fixes.plus}")
+    from framework import llama, other, qwen
+
+    def results():
+        return [
+            llama.LlamaNorm().forward(1),
+            qwen.QwenNorm().forward(1),
+            other.scale(1),
+            qwen.scale(1),
+        ]
+
+    with registry.apply():
+        assert results() == [105, 105, 107, 107]
+        assert list(targets().values()) == ["applied"] * 4
+    assert results() == [5, 5, 7, 7]
+
+
+def test_class_that_is_imported_in_the_place_of_a_fallback_is_no_match(zoo):
+    zoo.modules(
+        apex="class Norm:\n    def forward(self, x): return 5",
+        zoo__t5="""
+            try:
+                from apex import Norm
+            except ImportError:
+                class Norm:
+                    def forward(self, x): return x
+        """,
+    )
+    zoo.targets("zoo.t5.*Norm.forward: {replace: fixes.fused, optional: true}")
+    registry.apply()
+    assert importlib.import_module("zoo.t5").Norm().forward(1) == 5
 
 
 @pytest.mark.parametrize("lazy", [False, True])

@@ -1,5 +1,8 @@
 """Where torch would run other code than what is bound, or run a patch twice."""
 
+import shutil
+import sys
+
 import pytest
 
 import registry
@@ -167,3 +170,98 @@ def test_wrapper_lies_once_on_top_of_a_device_backend(project, imports, variable
     project.targets("torch.nn.to: {wrap: fixes.wrap}")
     code = f"import registry; registry.apply()\nimport {imports}\nprint(torch.nn.to())"
     assert project.python(code, env=variables) == "patch(backend(to))"
+
+
+COMPILED = """
+    import functools, sys, registry, torch
+    import torch.nn.functional as F
+    from torch.nn.functional import softplus as saved
+    if sys.argv[1] == "dynamo first":
+        import torch._dynamo
+
+    def doubled(original):
+        @functools.wraps(original)
+        def call(*args, **kwargs): return original(*args, **kwargs) * 2
+        return call
+
+    def bare(original): return lambda *args, **kwargs: original(*args, **kwargs) * 2
+
+    for name in ("nn.functional.silu", "nn.functional.gelu", "sin", "Tensor.norm"):
+        registry.register_patch(f"torch.{name}", doubled, wrap=True)
+    for name in ("nn.functional.relu", "cos"):
+        registry.register_patch(f"torch.{name}", bare, wrap=True)
+    registry.register_patch("torch.nn.functional.softplus", lambda x: saved(x) * 2)
+
+    def step(x):
+        parts = F.silu(x), F.gelu(x), F.relu(x), F.softplus(x), torch.sin(x), torch.cos(x)
+        return torch.cat([*parts, x.norm()[None]])
+
+    x = torch.ones(1)
+    unpatched = step(x)
+    registry.apply()
+    torch.testing.assert_close(step(x), unpatched * 2)
+    torch.testing.assert_close(torch.compile(step, backend="aot_eager", fullgraph=True)(x), step(x))
+"""
+
+
+@pytest.mark.parametrize("order", ["dynamo first", "patches first"])
+def test_patch_of_torch_runs_once_when_it_is_compiled(project, order):
+    result = project.run(sys.executable, project.write("job.py", COMPILED), order)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="Inductor needs a C++ compiler")
+def test_cache_on_disk_mixes_up_no_patched_and_unpatched_function(project):
+    change = "{find: torch._C._nn.silu(input), with: torch._C._nn.silu(input) * 2}"
+    project.targets(f"torch.nn.functional.silu: {{edit: {change}}}")
+    code = """
+        import registry, torch
+
+        def step(x): return torch.nn.functional.silu(x) + 1
+
+        def check():
+            torch._dynamo.reset()  # leaves what is on disk, as a new job finds it
+            torch.testing.assert_close(torch.compile(step)(torch.ones(2)), step(torch.ones(2)))
+
+        check()
+        with registry.apply():
+            check()
+        check()
+        print(torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"])
+    """
+    cache = {"TORCHINDUCTOR_CACHE_DIR": str(project.root / "cache")}
+    assert (
+        project.python(code, env=cache | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}, timeout=230) == "1"
+    )
+
+
+def test_patch_lies_once_on_top_of_transfer_to_npu(project):
+    project.modules(
+        torch="""
+            def load(): return "load"
+            def sync(): return "sync"
+            class Base:
+                def to(self): return "to"
+            class Tensor(Base): pass
+        """,
+        torch_npu="",
+        torch_npu__contrib="",
+        torch_npu__contrib__transfer_to_npu="""
+            import torch
+            torch.load = (lambda inner: lambda: f"npu({inner()})")(torch.load)
+            torch.sync = lambda: "npu"
+            torch.Tensor.to = (lambda inner: lambda self: f"npu({inner(self)})")(torch.Tensor.to)
+        """,
+        fixes="def wrap(original): return lambda *args: f'patch({original(*args)})'",
+    )
+    names = ("load", "sync", "Tensor.to")
+    project.targets(*(f"torch.{name}: {{wrap: fixes.wrap}}" for name in names))
+    code = """
+        import registry, torch, torch_npu
+        registry.apply()
+        from torch_npu.contrib import transfer_to_npu
+        print(torch.load(), torch.sync(), torch.Tensor().to())
+        registry.revert()
+        print(torch.Tensor().to())
+    """
+    assert project.python(code) == "patch(npu(load)) patch(npu) patch(npu(to))\nnpu(to)"

@@ -2,8 +2,12 @@
 
 import gc
 import importlib
+import pickle
+import sys
+import threading
 import warnings
 import weakref
+from unittest import mock
 
 import pytest
 
@@ -157,13 +161,50 @@ def test_deep_on_an_inherited_method_leaves_the_base_class(project, up):
     assert (base.saved(), up.Base().method(), heir.saved()) == ("old", "old", "new old")
 
 
-def test_deep_revert_tells_apart_the_targets_that_share_a_replacement(project, up):
+@pytest.mark.filterwarnings("error")
+def test_deep_revert_gives_each_holder_what_it_would_have_had(project, up):
     project.targets("up.*.method: {replace: fixes.shared, aliases: deep}")
+    with registry.apply():
+        hooks = [up.Hooked(cls()) for cls in (up.Heir, up.Twin)]
+        table = {"through the target": up.Twin.method, "by name": sys.modules["fixes"].shared}
+        assert pickle.loads(pickle.dumps(up.Twin.method)) is up.Twin.method
+    assert [hook.saved() for hook in hooks] == ["old", "twin"]
+    assert [function(None) for function in table.values()] == ["twin", "shared"]
+
+
+def test_deep_revert_does_not_guess_who_took_a_class_through_the_target(project, up):
+    project.targets("up.Twin: {replace: fixes.Other, aliases: deep}")
     transaction = registry.apply()
-    hooks, table = [up.Hooked(cls()) for cls in (up.Heir, up.Twin)], {"f": up.Twin.method}
-    with pytest.warns(registry.PatchWarning, match="which several targets share"):
+    table = {"class": sys.modules["fixes"].Other}
+    with pytest.warns(registry.PatchWarning, match="may have taken it by its own name"):
         transaction.revert()
-    assert [*(hook.saved() for hook in hooks), table["f"]()] == ["old", "twin", "shared"]
+    assert table["class"].__name__ == "Other"
+
+
+def test_search_does_not_break_a_tuple_that_is_being_built(project):
+    project.modules(many="".join(f"def f{n}(): pass\n" for n in range(200)), fixes="new = len")
+    project.targets("many.f*: fixes.new")
+    registry.apply(lazy=False)
+    searching, filled, built = threading.Event(), threading.Event(), []
+
+    def items():
+        yield 1
+        searching.wait()
+
+    def build():
+        built.append(tuple(items()))  # resized at its end, which fails if another object has it
+        filled.set()
+
+    def let_it_finish(*objects):
+        searching.set()
+        filled.wait(5)
+        return get_referents(*objects)
+
+    get_referents = gc.get_referents
+    threading.Thread(target=build).start()
+    with mock.patch("gc.get_referents", let_it_finish):
+        registry.status(deep=True)
+    assert built == [(1,)]
 
 
 def test_deep_names_what_it_cannot_rewrite(project, up):

@@ -1,4 +1,4 @@
-"""Rules 8, 9 and 12: several patches, transactions and owners of one name."""
+"""Several patches, transactions and owners of one name."""
 
 import importlib
 import os
@@ -220,7 +220,7 @@ def test_revert_leaves_a_foreign_value_warns_and_restores_the_rest(lib, mod, sta
     registry.apply("a")
     mod.f = theirs = lambda: "theirs"
     assert states() == {"a": "displaced"}
-    with pytest.warns(registry.PatchWarning, match=r"up.mod.f was overwritten"):
+    with pytest.warns(registry.PatchWarning, match=r"overwritten by .*test_stacking.*: up.mod.f"):
         registry.revert()
     assert (mod.f, user.f()) == (theirs, "f")
 
@@ -246,10 +246,9 @@ def test_variable_that_was_set_before_is_restored(lib, monkeypatch):
 
 
 @pytest.mark.parametrize(("profile", "expected"), [("a", "a(their f)"), ("new", "new")])
-def test_binding_on_top_of_one_who_kept_our_value_to_call_it(lib, mod, profile, expected):
-    lib.modules(
-        other="from up import mod\nkept = mod.f\ndef g(): return f'their {kept()}'\nmod.f = g"
-    )
+def test_binding_on_top_of_one_who_hides_how_it_calls_our_value(lib, mod, profile, expected):
+    calls_it = "def g(): return 'their ' + globals()['KEPT'.lower()]()"
+    lib.modules(other=f"from up import mod\nkept = mod.f\n{calls_it}\nmod.f = g")
     registry.apply(profile)
     importlib.import_module("other")
     registry.apply(profile)
@@ -298,3 +297,33 @@ def test_plan_says_what_apply_would_refuse(mod):
         "apply would fail: an earlier patch replaces up.mod.f too",
         "apply would fail here: there is no package 'no'",
     ]
+
+
+def test_block_on_a_transaction_that_has_ended_runs_patched(mod):
+    registry.apply("tagged", options={"tag": "x"})
+    block = registry.apply("tagged", options={"tag": "y"})
+    for _ in range(2):
+        with block:
+            assert mod.f() == "y(f)"
+        assert mod.f() == "x(f)"
+
+
+def test_block_on_a_transaction_that_has_failed_is_an_error(lib):
+    lib.targets("up.mod.gone: fixes.new")
+    transaction = registry.apply()
+    with pytest.raises(registry.TargetError):
+        importlib.import_module("up.mod")
+    with pytest.raises(registry.PatchError, match=r"has failed.*no 'gone'"), transaction:
+        pytest.fail("the block ran unpatched")
+
+
+def test_transaction_that_cannot_stand_alone_does_not_stop_a_revert(lib, mod, states):
+    lib.manifest("patches: {user: {targets: {up.mod.f: {wrap: more.needy}}}}", "user.yaml")
+    lib.modules(more="def needy(original): return lambda tag=original.tag: tag")
+    lib.modules(tagger="def tag(original):\n  new = lambda: 0\n  new.tag = 'tag'\n  return new")
+    lib.targets("up.mod.f: {wrap: tagger.tag}", name="tagger.yaml")
+    lower = registry.apply(manifest="tagger.yaml")
+    registry.apply(manifest="user.yaml")
+    with pytest.warns(registry.PatchWarning, match="cannot stand without.*no attribute 'tag'"):
+        lower.revert()
+    assert (mod.f(), states()) == ("f", {"user": "failed"})

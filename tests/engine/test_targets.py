@@ -330,6 +330,26 @@ def test_bare_callable_in_a_methods_place_gets_self(kinds, bare):
     assert instance.method() == id(instance)
 
 
+@pytest.mark.filterwarnings("ignore:functools.partial will be a method descriptor")
+@pytest.mark.parametrize("member", ["bound", "partial"])
+def test_replacement_of_a_callable_on_a_class_gets_the_same_arguments(project, member):
+    project.modules(
+        held="""
+            import functools
+            class Counter:
+                def count(self, *arguments): return len(arguments)
+            class Holder:
+                bound = Counter().count
+                partial = functools.partial(Counter().count)
+        """
+    )
+    holder = importlib.import_module("held").Holder()
+    count = getattr(holder, member)("x")
+    registry.register_patch(f"held.Holder.{member}", lambda *arguments: -len(arguments))
+    registry.apply()
+    assert getattr(holder, member)("x") == -count
+
+
 def test_property_written_in_c_stays_a_property(project):
     project.modules(files="import io\nclass Text(io.StringIO): pass")
     registry.register_patch("files.Text.closed", lambda get: lambda it: [get(it)], wrap=True)
@@ -406,3 +426,26 @@ def test_one_wrapper_on_a_class_and_its_heir_runs_once(lib, states, order):
     assert (C().base(1), D().base(1), set(states().values())) == ("a(1)", "a(1)", {"applied"})
     applied["C"].revert()
     assert (C().base(1), D().base(1)) == (1, "a(1)")
+
+
+def test_optional_member_is_not_created_in_a_package_that_is_absent(lib):
+    lib.targets(
+        "backend.platform.Platform.memory: {replace: fixes.new, create: true, optional: true}"
+    )
+    assert registry.apply().report["fix"].state == "skipped"
+    assert "backend" not in sys.modules
+
+
+@pytest.mark.parametrize("off", ["enabled: false", "when: {python: '<3'}"])
+def test_patch_that_does_not_apply_claims_no_module_beside_its_manifest(lib, off):
+    lib.write("frame/json.py", "# the framework's fixes for json")
+    lib.manifest(
+        f"""
+        patches:
+          one: {{{off}, targets: {{up.mod.f: json.dumps}}}}
+          two: {{targets: {{up.mod.g: fixes.new}}}}
+        """,
+        "frame/patches.yaml",
+    )
+    registry.apply(manifest="frame/patches.yaml", lazy=False)
+    assert sys.modules["up.mod"].g() == "new"

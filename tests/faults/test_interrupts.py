@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import registry
-from registry._binding.journal import Journal
+from registry._binding.core.journal import Journal
 from registry._runtime.ledger import ledger
 
 

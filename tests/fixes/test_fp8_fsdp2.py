@@ -4,15 +4,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import fp8, scenarios, stack
+from tests.support import fp8, npu, scenarios, stack
 
 ALL_GATHER = ["all_gather", "all_gather_from_bf16", "all_gather_with_the_npu_cast"]
 
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    script = Path(__file__).with_name("fp8_ranks.py")
-    return scenarios.collect(script, tmp_path_factory.mktemp("fp8"), fp8.STANDIN_TE)
+    script = Path(__file__).parent / "jobs/fp8_ranks.py"
+    folder = tmp_path_factory.mktemp("fp8")
+    return scenarios.collect(script, folder, fp8.STANDIN_TE, chip=npu.FP8_CHIP)
 
 
 @pytest.mark.parametrize("scenario", [*ALL_GATHER, "rowwise_with_checkpointing"])

@@ -12,6 +12,7 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from accelerate.utils import TERecipeKwargs
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import registry
 from registry.patches.fp8_check import FP8Error
@@ -128,17 +129,79 @@ def test_checkpointing_recomputes_in_fp8_though_it_is_turned_on_after_prepare(
     assert layer.weight.grad.any()
 
 
-def test_a_checkpoint_function_of_the_users_own_is_kept_with_one_warning(standin):
+class OwnCheckpoint(nn.Module):
+    """Checkpoints in its own code, as much remote code does."""
+
+    def __init__(self, checkpoint, reentrant=False):
+        super().__init__()
+        self.block = nn.Sequential(nn.Linear(32, 32), nn.Tanh())
+        self.call = partial(checkpoint, use_reentrant=reentrant)
+
+    def forward(self, inputs):
+        return self.call(self.block, inputs)
+
+    def step(self):
+        self(torch.ones(16, 32, requires_grad=True)).sum().backward()
+        return fp8.histories(self.block[0])
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_model_that_calls_torchs_checkpoint_itself_is_stopped(standin, reentrant):
+    with registry.apply(profile="fp8-te", disable=["fp8-te-recompute"]):
+        assert prepared(OwnCheckpoint(checkpoint, reentrant)).step() == [16, None]
+    registry.apply(profile="fp8-te")
+    with pytest.raises(
+        FP8Error, match=r"block\.0 ran in FP8.*transformer_engine.pytorch.checkpoint"
+    ):
+        prepared(OwnCheckpoint(checkpoint, reentrant)).step()
+
+
+def test_so_is_a_block_that_was_given_another_checkpoint_function(standin):
     registry.apply(profile="fp8-te")
     model = prepared(fp8.llama())
     model.gradient_checkpointing_enable()
-    block = model.model.layers[0]
-    own = block._gradient_checkpointing_func = partial(lambda function, *args: function(*args))
-    with pytest.warns(registry.PatchWarning, match="outside the FP8 autocast") as caught:
+    model.model.layers[0]._gradient_checkpointing_func = lambda function, *args: checkpoint(
+        function, *args, use_reentrant=False
+    )
+    with pytest.raises(FP8Error, match="q_proj ran in FP8"):
         backward(model)
-        backward(model)
-    assert [warning.category for warning in caught].count(registry.PatchWarning) == 1
-    assert block._gradient_checkpointing_func is own
+
+
+def test_a_model_that_calls_transformer_engines_checkpoint_recomputes_in_fp8(standin):
+    registry.apply(profile="fp8-te")
+    model = OwnCheckpoint(import_module("transformer_engine.pytorch").checkpoint)
+    assert prepared(model).step() == [16, 16]
+
+
+def test_the_recomputation_of_earlier_releases_which_enters_no_autocast_is_not_stopped(standin):
+    registry.apply(profile="fp8-te")
+    import_module("transformer_engine.pytorch.distributed").recomputes = True
+    assert len(prepared(OwnCheckpoint(checkpoint)).step()) == 2
+
+
+def test_a_model_in_evaluation_mode_may_recompute_outside_fp8(standin):
+    registry.apply(profile="fp8-te")
+    assert prepared(OwnCheckpoint(checkpoint)).eval().step() == [None, None]
+
+
+@pytest.mark.parametrize("experts", [8, 16])
+def test_routers_and_routed_experts_are_left_and_the_rest_trains(standin, experts, caplog):
+    caplog.set_level("INFO", "registry.fp8")
+    registry.apply(profile="fp8-te")
+    model = prepared(fp8.Mixture("switch", experts))
+    assert set(te_layers(model)) == {"shared_experts.gate_proj"}
+    assert "left switch: a router of experts" in caplog.text
+    assert f"experts.0.gate and {experts - 1} more: in a routed expert" in caplog.text
+    model(torch.randn(16, 64)).sum().backward()
+    assert fp8.histories(model.shared_experts.gate_proj) == [16]
+
+
+def test_accelerate_alone_converts_a_router_and_experts_that_then_refuse_their_tokens(standin):
+    registry.apply(profile="fp8-te", disable=["fp8-te-experts"])
+    with pytest.warns(registry.PatchWarning, match="converted the router switch"):
+        model = prepared(fp8.Mixture("switch"))
+    with pytest.raises(FP8Error, match="refused a shape"):
+        model(torch.randn(16, 64))
 
 
 @pytest.mark.parametrize(
@@ -211,7 +274,7 @@ def test_that_variable_is_a_warning_where_accelerate_ignores_it(standin, monkeyp
 @has_mxfp8
 @pytest.mark.parametrize("profile", ["fp8-te", "fp8"])
 def test_the_mxfp8_check_that_transformer_engine_1_lacks_is_supplied(standin, monkeypatch, profile):
-    standin.write_text("from .quantization import check_fp8_support")
+    standin.write_text("from .quantization import FP8GlobalStateManager, check_fp8_support")
     monkeypatch.setenv("PATCH_REGISTRY_VERSIONS", "transformer-engine=1.13.0,torchao=absent")
     with registry.apply(profile=profile):
         registry.apply(profile=profile)  # must not take the supplied check for the real one

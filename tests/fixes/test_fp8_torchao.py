@@ -68,6 +68,7 @@ def test_without_the_profile_bf16_beats_the_environment(monkeypatch):
         ({}, "axiswise", torch.float32),
         ({"fp8_recipe": "tensorwise", "fp8_all_gather": "false"}, "tensorwise", torch.float32),
         ({"fp8_recipe": "rowwise_with_gw_hp"}, "axiswise", torch.bfloat16),
+        ({"fp8_recipe": "rowwise_with_gw_hp"}, "axiswise", torch.float32),
     ],
 )
 def test_a_trainer_whose_arguments_came_first_trains_in_fp8(options, weight_scaling, dtype, caplog):
@@ -86,6 +87,14 @@ def test_a_trainer_whose_arguments_came_first_trains_in_fp8(options, weight_scal
         "FP8: converted 7 of 8 linear layers of LlamaForCausalLM; "
         "left lm_head: '*lm_head*' in fp8_skip"
     ]
+
+
+def test_torchao_alone_cannot_keep_the_weight_gradient_in_high_precision_off_cuda():
+    options = {"fp8_recipe": "rowwise_with_gw_hp"}
+    registry.apply(profile="fp8-torchao", options=options, disable=["fp8-torchao-autocast"])
+    loss = Accelerator().prepare(mlp())(torch.randn(16, 16)).sum()
+    with pytest.raises(RuntimeError, match="same dtype"):
+        loss.backward()
 
 
 def test_a_trainer_can_evaluate_first_and_train_twice():
@@ -126,6 +135,7 @@ def test_fp8_hardware_is_judged_by_the_reported_capability(monkeypatch, hip, cap
         ("Ascend910B4", True, "has no FP8 hardware"),
         ("Ascend910_9391", True, "has no FP8 hardware"),
         ("Ascend950PR_9599", False, "has FP8 hardware, but this torch_npu has no _scaled_mm"),
+        ("Ascend950DT_9582", True, "is an Ascend 950DT"),
         ("Ascend950PR_9599", True, None),
         ("Ascend910_9589", True, None),
     ],
@@ -239,6 +249,14 @@ def test_bad_options_are_named_and_change_nothing(refuse, options, words):
     assert "ACCELERATE_FP8_BACKEND" not in os.environ
 
 
+@pytest.mark.parametrize("profile", ["fp8", "fp8-torchao"])
+@pytest.mark.parametrize("option", ["fp8_recipe=rowise", "fp8_all_gather=true"])
+def test_the_plan_of_either_profile_refuses_a_bad_option(project, profile, option):
+    result = project.cli("plan", "--check", "-p", profile, "-o", option)
+    assert result.returncode
+    assert option.partition("=")[0] in result.stdout + result.stderr
+
+
 def test_a_backend_that_does_not_fit_is_an_error_with_the_install_command(monkeypatch):
     monkeypatch.setenv("PATCH_REGISTRY_VERSIONS", "torchao=0.6.1")
     with pytest.raises(registry.PatchError, match="pip install 'torchao"):
@@ -257,6 +275,8 @@ def test_all_gather_without_fsdp2_is_refused():
     apply(fp8_recipe="tensorwise", fp8_all_gather=True)
     with pytest.raises(FP8Error, match="fp8_all_gather=true needs FSDP2"):
         Accelerator()
+    registry.revert()
+    assert Accelerator(mixed_precision="bf16").mixed_precision == "bf16"
 
 
 def test_an_accelerator_built_before_the_profile_is_refused():

@@ -1,4 +1,4 @@
-"""The profile npu-fsdp2 on real Accelerate, with two ranks of the emulated NPU."""
+"""The profile npu-fsdp2 on real Accelerate, with two NPU ranks."""
 
 import re
 import runpy
@@ -11,13 +11,13 @@ import pytest
 import registry
 from tests.support import npu, scenarios, stack
 
+SCRIPT = Path(__file__).parent / "jobs/fsdp2_ranks.py"
 DEMO = scenarios.ROOT / "examples/fsdp2_demo.py"
 
 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
-    script = Path(__file__).with_name("fsdp2_ranks.py")
-    return scenarios.collect(script, tmp_path_factory.mktemp("fsdp2"))
+    return scenarios.collect(SCRIPT, tmp_path_factory.mktemp("fsdp2"))
 
 
 @pytest.mark.parametrize("scenario", ["unpatched", "reverted"])
@@ -111,11 +111,9 @@ def test_the_function_entry_point_casts_a_meta_model(result):
 
 @npu.required
 def test_the_card_is_freed_before_any_weight_doubles(result):
-    assert result("card_is_freed_first") == [
-        ["before", 1920],  # bytes on the card
-        ["synchronize", 0, "bfloat16"],
-        ["empty_cache", 0, "bfloat16"],
-    ]
+    (_, bytes_before), *later = result("card_is_freed_first")
+    assert bytes_before >= 1920  # the weights, which the allocator rounds up
+    assert later == [["synchronize", 0, "bfloat16"], ["empty_cache", 0, "bfloat16"]]
 
 
 @npu.required
@@ -147,6 +145,18 @@ def test_off_an_npu_the_patch_is_skipped_with_the_reason(monkeypatch):
     patch = planned("fsdp2-fp32-cast")
     assert patch["state"] == "skipped"
     assert "npu" in patch["detail"]
+
+
+def test_an_accelerator_that_leaves_the_npu_alone_is_said_to_get_no_cast(monkeypatch):
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
+    monkeypatch.setenv("PATCH_REGISTRY_DEVICE", "npu")
+    with registry.apply("npu-fsdp2", manifest="builtin"):
+        Accelerator(cpu=True)._prepare_fsdp2()
+        status = str(registry.status())
+    AcceleratorState._reset_state(reset_partial_state=True)
+    assert "does not use an NPU" in status
 
 
 @pytest.mark.parametrize(
@@ -186,7 +196,7 @@ def test_the_demo_shows_the_fault_the_fix_and_the_losses_of_plain_fp32():
     import torch
 
     output = subprocess.check_output([sys.executable, DEMO], text=True, timeout=280)
-    story = ["emulated NPU", "uniform original", "fsdp2-fp32-cast", "step 5", "functions are back"]
+    story = ["torch-npu", "uniform original", "fsdp2-fp32-cast", "step 5", "functions are back"]
     assert re.search(".*".join(story), output, re.DOTALL), output
 
     demo = runpy.run_path(str(DEMO))

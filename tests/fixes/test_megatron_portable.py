@@ -1,4 +1,4 @@
-"""Real megatron-core without CUDA extensions: gradients on the CPU, dtypes on the emulated NPU."""
+"""Real megatron-core without CUDA extensions: gradients on the CPU, dtypes on an NPU."""
 
 import importlib
 import itertools
@@ -9,7 +9,7 @@ import pytest
 import registry
 from tests.support import npu, standins
 
-WORKER = Path(__file__).with_name("megatron_portable_worker.py")
+WORKER = Path(__file__).parent / "jobs/megatron_portable_worker.py"
 UNCONVERTED = ["tuple", "float32", ["list", "bfloat16", "float16"], "int64", "None"]
 CONVERTED = {
     "down": ["tuple", "bfloat16", ["list", "bfloat16", "float16"], "int64", "None"],
@@ -20,7 +20,8 @@ either_order = pytest.mark.parametrize("order", ["before", "after"])
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    env = npu.environment(standins.ROOT) | {"OMP_NUM_THREADS": "1"}
+    npu.skip_unless_available()
+    env = npu.environment() | {"OMP_NUM_THREADS": "1"}
     return {
         order: standins.observe(WORKER, tmp_path_factory.mktemp(order), order, env=env)
         for order in ("before", "after")

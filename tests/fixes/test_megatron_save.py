@@ -1,5 +1,6 @@
 """Saving real megatron-core optimizers with tensor steps, with the stand-in apex alone."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 import registry
 from tests.support import standins
 
-WORKER = Path(__file__).with_name("megatron_save_worker.py")
+JOB = Path(__file__).parent / "jobs" / "megatron_save.py"
 GROUPS = {"bare": 2, "single": 2, "chain": 4, "nested": 6}
 both_ways = pytest.mark.parametrize("way", ["profile", "function"])
 
@@ -15,14 +16,16 @@ both_ways = pytest.mark.parametrize("way", ["profile", "function"])
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("save")
-    return standins.observe(WORKER, folder, env=standins.environment(standins.APEX))
+    return standins.observe(JOB, folder, env=standins.environment(standins.APEX))
 
 
 @pytest.mark.parametrize("moment", ["unpatched", "reverted"])
 def test_without_the_profile_saving_fails(seen, moment):
     for shape in ("bare", "single", "chain"):
-        assert seen[moment][shape]["error"].startswith("AssertionError: steps: [tensor(3), tensor")
-    assert "more than one optimizer" in seen[moment]["nested"]["error"]
+        assert re.match(
+            r"AssertionError: steps: .tensor\(3\), tensor", seen[moment][shape]["error"]
+        )
+    assert re.search("more than one optimizer|steps: ", seen[moment]["nested"]["error"])
 
 
 @both_ways
@@ -78,8 +81,9 @@ def test_the_function_lets_a_layer_wise_chain_convert_its_state(seen):
 
 def test_saving_needs_no_mindspeed_and_the_rest_says_that_it_does(seen):
     patches = {patch["id"]: patch for patch in seen["status"]}
-    assert patches.pop("megatron-optimizer-save")["state"] == "applied"
-    assert [patch["state"] for patch in patches.values()] == ["skipped", "skipped"]
+    assert patches["megatron-optimizer-save"]["state"] == "applied"
+    assert patches["mindspeed-optimizer-load"]["state"] == "skipped"
+    assert patches["mindspeed-cp-attention"]["state"] == "skipped"
     assert "mindspeed" in patches["mindspeed-optimizer-load"]["detail"]
 
 

@@ -7,7 +7,7 @@ import pytest
 import registry
 from tests.support import standins
 
-WORKER = Path(__file__).with_name("mindspeed_attention_worker.py")
+JOB = Path(__file__).parent / "jobs" / "mindspeed_attention.py"
 PATCH = "mindspeed-cp-attention"
 TE, CP = "MindSpeedTEDotProductAttention", "MindSpeedCPDotProductAttention"
 UNSUPPORTED = "ValueError: Unsupported CP strategy: megatron_cp_algo"
@@ -17,7 +17,7 @@ either_order = pytest.mark.parametrize("order", ["before", "after"])
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     env = standins.environment(standins.APEX, standins.MINDSPEED)
-    return standins.observe(WORKER, tmp_path_factory.mktemp("attention"), env=env)
+    return standins.observe(JOB, tmp_path_factory.mktemp("attention"), env=env)
 
 
 def test_without_the_profile_ring_attention_does_not_start(seen):

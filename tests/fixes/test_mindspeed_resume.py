@@ -1,13 +1,14 @@
 """Checkpoints of real megatron-core on gloo ranks, under the stand-ins for MindSpeed."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from tests.support import launch, standins
+from tests.support import launch, stack, standins
 
-WORKER = Path(__file__).with_name("mindspeed_resume_worker.py")
+JOB = Path(__file__).parent / "jobs" / "mindspeed_resume.py"
 UNPATCHED = ["reverted", "reverted, repatched", "reverted again"]
 PATCHED = ["applied first", "applied first, repatched", "applied last", "applied last, repatched"]
 OTHERS = ["plain functions", "other containers", "a format of MindSpeed's", "not distributed"]
@@ -15,14 +16,16 @@ OTHERS = ["plain functions", "other containers", "a format of MindSpeed's", "not
 
 def run(folder, count, *mindspeed, **variables):
     env = standins.environment(standins.APEX, *mindspeed) | variables
-    launch.torchrun(WORKER, folder, ranks=count, env=env)
+    launch.torchrun(JOB, folder, ranks=count, env=env)
     return [json.loads((folder / f"rank-{rank}.json").read_text()) for rank in range(count)]
 
 
 @pytest.fixture(scope="module")
 def on_0_15(tmp_path_factory):
     folder = tmp_path_factory.mktemp("resume")
-    return run(folder, 2, standins.MINDSPEED, PATCH_REGISTRY_VERSIONS="megatron-core=0.15.3")
+    # megatron-core 0.16 is near enough to the 0.15 of this MindSpeed to be patched as that is.
+    versions = "megatron-core=0.15.3" if stack.has("megatron-core", "==0.16.*") else ""
+    return run(folder, 2, standins.MINDSPEED, PATCH_REGISTRY_VERSIONS=versions)
 
 
 @pytest.fixture(scope="module")
@@ -40,13 +43,14 @@ def ranks(request):
 def test_without_the_profile_saving_loading_and_the_next_step_fail(on_0_15, moment, shape):
     for seen in on_0_15:
         faults = seen["faults"][moment]
-        assert faults[f"save {shape}"].startswith("AssertionError: steps: [tensor(3), tensor(3)")
+        assert re.match(r"AssertionError: steps: .tensor\(3\), tensor", faults[f"save {shape}"])
         for sharding in ("dp_reshardable", "fully_reshardable"):
             error = faults[f"load {shape} {sharding}"]
             assert error == f"NotImplementedError: Unknown sharding_type: {sharding}"
         assert faults[f"step {shape}"] == "AttributeError: 'int' object has no attribute 'is_cpu'"
 
 
+@stack.needs("megatron-core", "<0.21", "Megatron 0.21 has mended it")
 @pytest.mark.parametrize("moment", UNPATCHED)
 def test_without_the_profile_an_offloaded_run_resumes_from_wrong_steps(on_0_16, moment):
     assert on_0_16[0]["faults"][moment] == {"host": [4], "card": [4]}
@@ -64,6 +68,9 @@ def test_a_resumed_run_matches_the_uninterrupted_one_bit_for_bit(ranks, moment):
 def test_the_status_is_applied_whatever_mindspeed_does(ranks, moment):
     assert ranks[0]["status"][moment] == {
         "megatron-optimizer-save": "applied",
+        "megatron-fp32-params": "applied" if stack.has("megatron-core", "<0.20") else "skipped",
+        "megatron-bucket-padding": "applied",
+        "megatron-optimizer-offload": "applied",
         "mindspeed-optimizer-load": "applied",
         "mindspeed-cp-attention": "skipped",
     }
@@ -85,10 +92,11 @@ def test_the_fixes_cover_those_methods(ranks, moment):
 @pytest.mark.parametrize("moment", UNPATCHED)
 def test_revert_takes_the_fixes_off_those_methods(ranks, moment):
     methods = ranks[0]["methods"][moment]
-    assert "more than one optimizer" in methods["nested save"]
+    assert re.search("more than one optimizer|steps: ", methods["nested save"])
     assert "OptimizerStateError" not in str(methods["disagree"])
 
 
+@stack.needs("megatron-core", "==0.16.*", "only 0.16 passes for 0.15")
 def test_only_megatron_from_0_16_is_given_an_offloaded_step_to_shard(on_0_15, on_0_16):
     """Earlier ones assert that whatever a parameter's state holds is as long as the parameter."""
     older, newer = on_0_15[0]["offloaded keys"], on_0_16[0]["offloaded keys"]

@@ -1,4 +1,4 @@
-"""A user's job under `run -p npu-fsdp2 -- accelerate launch`, on two emulated NPUs."""
+"""A user's job under `run -p npu-fsdp2 -- accelerate launch`, on two NPUs."""
 
 import json
 import sys
@@ -40,7 +40,7 @@ def job(tmp_path_factory):
     output = launch.run(
         *(sys.executable, "-m", "registry", "run", "-p", "npu-fsdp2", "--"),
         *(Path(sys.executable).with_name("accelerate"), "launch", "--config_file", config),
-        *(Path(__file__).with_name("trainer_job.py"), folder),
+        *(Path(__file__).parent / "jobs/trainer_job.py", folder),
         env=npu.environment(),
         timeout=200,
     )

@@ -29,8 +29,8 @@ def test_what_the_user_switches_off_stays_off(frameworks, manifest, flags, varia
     frameworks.manifest(manifest, "mine.yaml")
     launcher = [] if flags is None else [PYTHON, "-m", "registry", "run", *flags, "--"]
     result = frameworks.run(*launcher, PYTHON, "job.py", env=variables)
-    assert result.stdout.split()[0] == "f", result.stderr
-    assert "fast" in (flags or ()) or result.stdout == "f beta(g)\n"
+    is_short = "fast" in (flags or ())  # the short id is beta's too
+    assert result.stdout == ("f g\n" if is_short else "f beta(g)\n"), result.stderr
 
 
 @pytest.mark.parametrize("first", ["user", "package"])
@@ -196,3 +196,71 @@ def test_two_manifests_cannot_have_one_name(frameworks):
     frameworks.manifest("name: alpha\npatches: {fast: {targets: {up.g: alpha.fix.new}}}")
     with pytest.raises(registry.ConflictError, match="cannot have one `name`"):
         registry.apply()
+
+
+@pytest.mark.parametrize("first", ["user", "package"])
+def test_apply_switches_off_a_package_by_its_long_id(frameworks, first):
+    import up
+
+    if first == "package":
+        importlib.import_module("alpha")
+    with registry.apply(disable="alpha/fast"):
+        importlib.import_module("alpha")
+        assert up.f() == "f"
+    assert up.f() == "alpha(f)"
+
+
+@pytest.mark.parametrize("declared", ["enabled: false", "enabled: true"])
+def test_run_enables_a_patch_that_a_packages_profile_lacks(frameworks, declared):
+    frameworks.manifest(
+        f"""
+        name: beta
+        profiles: {{default: {{}}, other: {{patches: [extra]}}}}
+        patches: {{extra: {{{declared}, targets: {{up.g: beta.fix.new}}}}}}
+        """,
+        "beta/npu/patches.yaml",
+    )
+    result = frameworks.cli("run", "--enable", "beta/extra", "--", PYTHON, "job.py")
+    assert result.stdout == "alpha(f) beta\n", result.stderr
+
+
+@pytest.mark.parametrize("first", ["user", "package"])
+@pytest.mark.parametrize("theirs", ["force: false", "force: true"])
+def test_users_forced_replacement_wins_over_a_packages(frameworks, first, theirs):
+    target = f"up.f: {{replace: alpha.fix.new, {theirs}}}"
+    frameworks.manifest(
+        f"name: alpha\npatches: {{fast: {{targets: {{{target}}}}}}}", "alpha/npu/patches.yaml"
+    )
+    frameworks.modules(mine="def f(): return 'mine'")
+    frameworks.targets("up.f: {replace: mine.f, force: true}")
+    import up
+
+    if first == "package":
+        importlib.import_module("alpha")
+    with registry.apply():
+        importlib.import_module("alpha")
+        assert (up.f(), registry.status()["alpha/fast"].state) == ("mine", "skipped")
+    assert up.f() == "alpha"
+
+
+@pytest.mark.parametrize("start", ["import os, registry", "import os"])
+def test_relative_manifest_in_the_variable_holds_after_a_change_of_folder(frameworks, start):
+    frameworks.manifest(OFF, "mine.yaml")
+    frameworks.write("outputs/keep")
+    root = str(frameworks.root)
+    variables = {"PATCH_REGISTRY_MANIFEST": "mine.yaml", "PYTHONPATH": root, "PWD": root}
+    if "registry" in start:
+        variables["PWD"] = "/"
+    code = f"{start}; os.chdir('outputs'); import job"
+    assert frameworks.python(code, env=variables) == "f beta(g)"
+
+
+def test_own_registry_reads_no_manifest_unless_it_names_one(frameworks, monkeypatch):
+    frameworks.write("patches.yaml", "- another tool's")
+    monkeypatch.setenv("PATCH_REGISTRY_ENABLE", "something")
+    own = registry.Registry()
+    own.register_patch("up.f", lambda: "new")
+    with own.apply(lazy=False):
+        assert sys.modules["up"].f() == "new"
+    with pytest.raises(registry.ManifestError):
+        own.apply("some-profile")

@@ -1,4 +1,4 @@
-"""FSDP2 through Accelerate on a CPU mesh, for a torch that is too old for the emulated NPU."""
+"""FSDP2 through Accelerate on a CPU mesh, where there is neither a card nor the test bed."""
 
 import os
 from functools import wraps

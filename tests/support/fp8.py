@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import OrderedDict
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -26,6 +27,37 @@ def llama(**config):
     return LlamaForCausalLM(
         LlamaConfig(num_hidden_layers=1, num_attention_heads=2, **sizes | config)
     )
+
+
+class Mixture(torch.nn.Module):
+    """A mixture of experts as remote code writes it: it calls each expert, if only on no tokens.
+
+    Its other layers are easy to take for the router: they are called `gate`, or `gate_proj`, and
+    have as many outputs as 16 experts need.
+    """
+
+    def __init__(self, router_name, experts=16):
+        super().__init__()
+        torch.manual_seed(0)
+        self.router_name = router_name
+        self.add_module(router_name, torch.nn.Linear(64, experts, bias=False))
+        self.experts = torch.nn.ModuleList(_projection("gate") for _ in range(experts))
+        self.shared_experts = _projection("gate_proj")
+
+    def choose(self, tokens):
+        return self.get_submodule(self.router_name)(tokens).softmax(-1).max(-1)
+
+    def forward(self, tokens):
+        weights, choices = self.choose(tokens)
+        output = self.shared_experts(tokens).float()
+        for index, expert in enumerate(self.experts):
+            (rows,) = torch.where(choices == index)
+            output = output.index_add(0, rows, (weights[rows, None] * expert(tokens[rows])).float())
+        return output
+
+
+def _projection(name):
+    return torch.nn.Sequential(OrderedDict({name: torch.nn.Linear(64, 16)}))
 
 
 def arguments(**kwargs):

@@ -8,6 +8,15 @@ import sys
 
 HOST = "127.0.0.1"
 
+# torchrun itself uses no device, and would spend seconds loading torch_npu. Its ranks still do.
+TORCHRUN = """
+import os
+from unittest import mock
+with mock.patch.dict(os.environ, TORCH_DEVICE_BACKEND_AUTOLOAD="0"):
+    from torch.distributed.run import main
+main()
+"""
+
 
 def free_port():
     with socket.socket() as probe:
@@ -17,7 +26,7 @@ def free_port():
 
 def torchrun(script, *args, ranks=2, **keywords):
     """`run` a script under torchrun."""
-    launcher = (sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}")
+    launcher = (sys.executable, "-c", TORCHRUN, f"--nproc-per-node={ranks}")
     address = (f"--master-addr={HOST}", f"--master-port={free_port()}")
     return run(*launcher, *address, script, *args, **keywords)
 

@@ -15,12 +15,12 @@ ROOT = Path(__file__).parents[2]
 def serve(*scenarios):
     """On each rank: run the functions, and write down what each returned or raised."""
     import torch.distributed as dist
-    from accelerate.state import AcceleratorState
 
     import registry
-    from tests.support import cpu_mesh
 
     if not npu.AVAILABLE:
+        from tests.support import cpu_mesh
+
         cpu_mesh.install()
     results = {}
     for scenario in scenarios:
@@ -31,18 +31,27 @@ def serve(*scenarios):
                 traceback.print_exc()  # the other rank may now wait for this one until the timeout
                 results[scenario.__name__] = {"error": traceback.format_exc()}
             registry.revert()
-        AcceleratorState._reset_state(reset_partial_state=True)
-    Path(sys.argv[1], f"{dist.get_rank()}.json").write_text(json.dumps(results))
-    dist.destroy_process_group()
+        if state := sys.modules.get("accelerate.state"):
+            state.AcceleratorState._reset_state(reset_partial_state=True)
+    Path(sys.argv[1], f"{os.environ['RANK']}.json").write_text(json.dumps(results))
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
-def collect(script, folder, *paths):
-    """Run a script that calls `serve` on two ranks. Returns a look-up of its results.
+def collect(script, folder, *paths, ranks=2, chip=None, cann=None, **variables):
+    """Run a script that calls `serve`, with these further variables. Returns a look-up of results.
 
-    The ranks are emulated NPUs, or CPUs where torch is too old for those.
+    The ranks are NPUs, as `npu.environment` gives them, or CPUs where there can be none.
     """
-    environment = npu.environment if npu.AVAILABLE else standins.environment
-    launch.torchrun(script, folder, env=environment(ROOT, *paths), timeout=200)
+    if npu.AVAILABLE:
+        environment = npu.environment(*paths, chip=chip, cann=cann)
+    else:
+        environment = standins.environment(*paths)
+    environment |= variables
+    if ranks == 1:
+        launch.run(sys.executable, script, folder, env=environment | {"RANK": "0"}, timeout=200)
+    else:
+        launch.torchrun(script, folder, ranks=ranks, env=environment, timeout=200)
 
     def result(name, rank=0):
         outcome = json.loads((folder / f"{rank}.json").read_text())[name]

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from registry._source.definition import define
-from registry._source.finder import Finder
-from registry._source.reader import Reader
+from registry._source.reader.definition import define
+from registry._source.reader.finder import Finder
+from registry._source.reader.reader import Reader
 
 
 def _write(folder, files):

@@ -196,4 +196,4 @@ def test_damaged_matches_are_refused(project):
     entry = {"kind": "pattern", "fingerprint": "0", "matches": "zoo"}
     project.lock_file.write_text(json.dumps({"version": 1, "targets": {PATTERN: entry}}))
     result = project.run("check")
-    assert result.status == 2 and "not a list of paths" in result.err
+    assert result.status == 2 and "not a list of strings" in result.err

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from registry._source.fingerprint import fingerprint
+from registry._source.syntax.fingerprint import fingerprint
 
 # Each line has syntax whose tree or dump differs between Pythons.
 PORTABLE = """

@@ -1,13 +1,10 @@
 """Which definitions count as copies of each other, for `like`."""
 
-import ast
-import inspect
 import textwrap
 
 import pytest
 
-from registry._source.likeness import ModuleText
-from registry._source.outline import Outline
+from registry._source.likeness.text import ModuleText
 
 
 def likeness(source, name, package=None):
@@ -16,7 +13,8 @@ def likeness(source, name, package=None):
 
 def difference(copy, reference):
     found = copy.difference(reference)
-    assert (found is None) == (copy.digest == reference.digest) == (not reference.difference(copy))
+    assert (found is None) == (not reference.difference(copy))
+    assert (copy.digest == reference.digest) == (found is None or "decorators" in found)
     return found
 
 
@@ -41,7 +39,7 @@ def test_what_does_not_count():
         """Another family."""
         from torch import nn
         EPS: float = 0.000001
-        @cache
+        @final
         def half(x: "Tensor") -> Tensor:
             return (
         x/2)
@@ -50,7 +48,7 @@ def test_what_does_not_count():
         class QwenNorm(nn.Module):
             def __init__(self, size):
                 self.size, self.act = size, nn.GELU()
-            @timed
+            @deprecate_kwarg('old')
             def run(
                 self,
                 x: Unheard,  # it's a tensor
@@ -248,19 +246,23 @@ def test_however_the_file_was_saved(saved):
     assert not difference(copy, likeness(NORM, "LlamaNorm.forward"))
 
 
-def test_the_outline_gives_the_functions_that_parsing_gives():
-    def functions(body):
-        return [node for node in body if isinstance(node, ast.FunctionDef)]
-
-    outline = Outline(text := inspect.getsource(inspect))
-    stubs, real = functions(outline.body), functions(ast.parse(text).body)
-    assert {len(stub.body) for stub in stubs} == {1}
-    for stub, function in zip(stubs, real, strict=True):
-        function.decorator_list = []
-        whole = outline.whole(stub)
-        assert (ast.dump(whole), whole.lineno) == (ast.dump(function), function.lineno)
-
-
 def test_the_digest_is_the_same_on_every_python():
     source = NORM.replace("x / 2", "[f'{x!r:>{EPS}} {n}' for n in (lambda *a, b=1: a)(x)]")
     assert likeness(source, "LlamaNorm.forward").digest == "53b2175540dd511b59ec"
+
+
+@pytest.mark.parametrize("on", ["def half", "    def forward", "    def _norm"])
+@pytest.mark.parametrize(
+    ("before", "decorator"),
+    [("from torch import no_grad", "no_grad()"), ("def final(f): return -f", "final")],
+)
+def test_decorator_that_could_change_the_result_counts(on, before, decorator):
+    def decorated(definition):
+        indent = on[: on.index("def")]
+        return definition + NORM.replace(on, f"{indent}@{decorator}\n{on}")
+
+    copy = likeness(decorated(before), "LlamaNorm.forward")
+    assert "has other decorators" in difference(copy, likeness(NORM, "LlamaNorm.forward"))
+    assert not difference(copy, likeness(decorated(before), "LlamaNorm.forward"))
+    other = decorated(before.replace("-f", "f").replace("torch", "elsewhere"))
+    assert difference(copy, likeness(other, "LlamaNorm.forward"))

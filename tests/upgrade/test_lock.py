@@ -125,7 +125,7 @@ ANNOTATED = "def f(a: int) -> int:\n    return a\n"
 
 @pytest.fixture
 def older_lock(project):
-    """The lock and the cache that a release without the field `unannotated` wrote."""
+    """A lock without the field `unannotated`. The index has the wheel that it was made from."""
     project.manifest(["up.f"])
     entry = {
         "kind": "function",
@@ -136,10 +136,7 @@ def older_lock(project):
         "fingerprint": "a08541a62f04e5ddd3f1",
     }
     project.lock_file.write_text(json.dumps({"version": 1, "targets": {"up.f": entry}}))
-    cached = Path(os.environ["XDG_CACHE_HOME"], "patch-registry/definitions", entry["fingerprint"])
-    cached.parent.mkdir(parents=True)
-    cached.write_text(ANNOTATED)
-    return cached
+    return Path(project.wheel(ANNOTATED))
 
 
 @pytest.mark.parametrize(
@@ -157,7 +154,7 @@ def test_older_lock_compares_rightly(project, older_lock, source, state):
 
 
 def test_older_lock_needs_the_locked_source_to_excuse_annotations(project, older_lock):
-    older_lock.write_text(ANNOTATED[:-3])
+    older_lock.unlink()
     project.install("def f(a: float): return a", "2.0")
     row = project.check().rows["up.f"]
     assert (row["state"], row["diff"]) == ("changed", None)

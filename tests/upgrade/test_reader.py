@@ -5,9 +5,9 @@ from importlib.util import spec_from_file_location
 
 import pytest
 
-from registry._source.definition import define
-from registry._source.finder import Finder
-from registry._source.reader import Reader
+from registry._source.reader.definition import define
+from registry._source.reader.finder import Finder
+from registry._source.reader.reader import Reader
 
 PACKAGE = {
     "up/__init__.py": """

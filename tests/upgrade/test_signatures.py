@@ -11,10 +11,10 @@ from unittest.mock import MagicMock
 import pytest
 
 from registry._signatures import drift
-from registry._source.definition import define
-from registry._source.finder import Finder
-from registry._source.reader import Reader
-from registry._source.signatures import refused_call
+from registry._source.reader.definition import define
+from registry._source.reader.finder import Finder
+from registry._source.reader.reader import Reader
+from registry._source.reader.signatures import refused_call
 
 SOURCE = """
     import dataclasses as dc

@@ -81,3 +81,20 @@ def test_failures_are_told_apart_only_if_they_repeat(project, code, status, verd
     result = project.cli("bisect", "--", sys.executable, "-c", f"import up\n{code}")
     assert result.returncode == status
     assert verdict in result.stdout
+
+
+@pytest.mark.parametrize("check", ["assert not up.{}", "up.{} and exit(1)"])
+def test_patches_that_only_a_later_run_reaches_are_left_out_too(project, check):
+    """Each package applies its patch as it is imported, and the job stops at the first."""
+    project.modules(up="a = b = c = 0")
+    project.targets("up.a: {value: 1}")
+    for name in "bc":
+        apply = f"import registry; registry.Registry().apply(manifest='pkg_{name}:patches.yaml')"
+        project.write(f"pkg_{name}/__init__.py", apply)
+        patches = f"patches: {{late: {{targets: {{up.{name}: {{value: 1}}}}}}}}"
+        project.manifest(f"name: pkg_{name}\n{patches}", f"pkg_{name}/patches.yaml")
+    lines = ["import up", check.format("a"), "import pkg_b", check.format("b")]
+    lines += ["import pkg_c", check.format("c")]
+    result = project.cli("bisect", "--json", "--", sys.executable, "-c", "\n".join(lines))
+    assert (result.returncode, json.loads(result.stdout)) == (1, {"culprits": ["fix"]})
+    assert "with 0 of 3 patches: passes" in result.stderr

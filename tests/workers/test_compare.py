@@ -1,14 +1,15 @@
-"""`run --compare`. A process with torch takes seconds to start, so each job has many targets."""
+"""`run --compare` on plain Python. test_compare_torch.py has tensors and layers."""
 
 import json
 import re
 import sys
 import textwrap
-from importlib.util import find_spec
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
-from tests.conftest import Project
+from registry._tools.audit.comparison import Comparison, thread
 
 
 def declare(project, up, fixes, **tolerances):
@@ -52,7 +53,7 @@ def test_plain_python_is_compared_without_importing_torch(project):
         def raising(): raise SystemExit("no card")
         def lazy(): yield 1
         def reading(items): return list(items)
-        def slow(): time.sleep(0.2)
+        def slow(): time.sleep(0.02)
         def outer(): return same(1)["a"][0]
         def unused(): pass
         class Bare: pass
@@ -86,7 +87,8 @@ def test_plain_python_is_compared_without_importing_torch(project):
         """
         import random, sys, up
         for x in (*[1] * 5, "another shape"): up.same(x)
-        up.nested(), up.kind(), up.loose(), up.strict(), up.slow(), up.outer()
+        up.nested(), up.kind(), up.loose(), up.strict(), up.outer()
+        up.slow(), up.slow(), up.slow()
         items, box = [1, 2], up.Box(0)
         assert (up.popping(items, box), items, box.item) == (2, [1, 2], 0)
         up.effect(items)
@@ -101,14 +103,16 @@ def test_plain_python_is_compared_without_importing_torch(project):
         """,
     )
     assert {name: result["agrees"] for name, result in found.items()} == {
-        **dict.fromkeys(("same", "loose", "popping", "draw", "slow", "outer"), True),
+        **dict.fromkeys(("same", "loose", "draw", "slow", "outer"), True),
         **dict.fromkeys(("marking", "path"), True),
-        **dict.fromkeys(("nested", "kind", "strict", "effect"), False),
+        **dict.fromkeys(("nested", "kind", "strict", "effect", "popping"), False),
         **dict.fromkeys(("raising", "lazy", "reading", "unused"), None),
     }
     assert (found["same"]["calls"], found["same"]["counted"]) == (4, 6)
     assert found["loose"]["max_error"] == pytest.approx(0.05)
     assert found["slow"]["speedup"] > 1
+    assert found["loose"]["speedup"] is None  # it would rest on one call
+    assert found["popping"]["detail"] == "items[1] is there, and the original leaves none"
     assert found["nested"]["detail"].startswith("the result['a'][1].item has the value 'y'")
     assert found["raising"]["detail"] == "the original raised SystemExit: no card"
 
@@ -150,148 +154,117 @@ def test_a_patterns_matches_are_counted_and_those_that_disagree_are_named(projec
     assert wrong.startswith("  DISAGREES     fix: up.f7 (1 compared, max error 1")
 
 
-PRODUCTS = "x * y + y * y", "(x.float() * y + y.float() * y).to(x.dtype)"
-# The original, its replacement, the arguments, and whether they agree.
-TENSORS = {
-    "rounded": (*PRODUCTS, "*wide.bfloat16()", True),
-    "rounded_fp16": (*PRODUCTS, "*wide.half()", True),
-    "promoted": ("y * (x * 1.1)", "y * (x.float() * 1.1)", "wide.bfloat16(), wide", True),
-    "summed": ("x.sum(-1)", "x.flip(-1).cumsum(-1)[..., -1]", "wide", True),
-    "wrong_fp32": ("x * 2", "x * 2.001", "wide", False),
-    "wrong_bf16": ("x * 2", "x * 2.1", "wide.bfloat16()", False),
-    "wrong_and_tiny": ("x * 2e-12", "x * 3e-12", "wide", False),
-    "wrong_beside_a_mask": (
-        "x.masked_fill(x > 0, -1e9)",
-        "(x * 2).masked_fill(x > 0, -1e9)",
-        "wide",
-        False,
-    ),
-    "same_nans": ("x.log() / x.round()", "x.log() * (1 / x.round())", "wide", True),
-    "new_nan": ("x", "x.where(x < 3, torch.nan)", "wide", False),
-    "other_infinity": ("x / 0", "-x / 0", "wide", False),
-    "other_shape": ("x", "x[None]", "wide", False),
-    "other_dtype": ("x", "x.double()", "wide", False),
-    "integers": ("x", "x + 1", "torch.tensor(2**60)", False),
-    "booleans": ("x > 0", "x > 1", "wide", False),
-    "complex_numbers": ("x * 3 / 7", "x / 7 * 3", "wide * (1 + 2j)", True),
-    "fp8": ("x.to(torch.float8_e4m3fn)", "(x * 2).to(torch.float8_e4m3fn)", "wide", False),
-    "sparse": ("x * 2", "x + x", "wide.to_sparse()", True),
-    "empty": ("x", "x + 1", "wide[:0]", True),
-    "named": ("x.max(0)", "(x + 1).max(0)", "wide", False),
-    "original_in_place": ("x.mul_(2)", "x * 2", "wide", True),
-    "replacement_in_place": ("x * 2", "x.mul_(2)", "wide.clone().requires_grad_() * 1", True),
-    "both_in_place": ("x.mul_(2)", "x.add_(x)", "wide.clone().requires_grad_() * 1", True),
-    "generator": (
-        "torch.rand(3, generator=x)",
-        "torch.rand(3, generator=x)",
-        "torch.Generator()",
-        True,
-    ),
-    "arrays": ("x * 3 / 7", "x / 7 * 3", "wide.numpy()", True),
-    "wrong_arrays": ("x * 2", "x * 2.001", "wide.numpy()", False),
-    "text_arrays": ("x.astype(str)", "(x + 1).astype(str)", "wide[0, 0].numpy()", False),
-}
-LAYERS = """
-import torch
-from torch import nn
-class Block(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.linear, self.norm, self.calls = nn.Linear(8, 8), nn.BatchNorm1d(8), 0
-    def forward(self, x):
-        self.calls += 1
-        return nn.functional.dropout(self.norm(self.linear(x)), 0.3) * x.sigmoid() * x
-class Double(nn.Module):
-    def forward(self, x): return x * 2
-layer = Double()
-def compiled(x): return x + x
-"""
-FUSED = """
-import torch, up
-def Block(self, x):
-    self.calls += 1
-    return torch.dropout(self.norm(self.linear(x)), 0.3, True) * torch.nn.functional.silu(x)
-def compiled(x): return x * 2
-"""
-TRAINING = """
-import functools, json, torch, fixes, up
-from torch.utils import checkpoint as cp
-def selective():
-    return cp.create_selective_checkpoint_contexts([torch.ops.aten.addmm.default])
-ways = [
-    lambda block, x: block(x),
-    functools.partial(cp.checkpoint, use_reentrant=True),
-    functools.partial(cp.checkpoint, use_reentrant=False),
-    functools.partial(cp.checkpoint, use_reentrant=False, context_fn=selective),
-]
-def train(cls):
-    torch.manual_seed(0)
-    seen, states, rows = [], [], 4
-    for hooked in (False, True):
-        block = cls()
-        block.linear.weight.register_hook(lambda grad: seen.append("gradient"))
-        if hooked:
-            block.linear.register_forward_hook(lambda *call: seen.append("forward") or call[2] + 1)
-        optimizer = torch.optim.AdamW(block.parameters())
-        for way in ways:
-            for casting in (False, True):
-                rows += 1  # each call has a new shape
-                with torch.autocast("cpu", enabled=casting):
-                    y = way(block, torch.randn(rows, 8, requires_grad=True))
-                y.square().sum().backward()
-                optimizer.step()
-        states += block.calls, {name: t.tolist() for name, t in block.state_dict().items()}
-    return seen, states, torch.rand(1).item()
-class Unobserved(up.Block):
-    forward = fixes.Block  # what is bound without the flag
-with open("ends.json", "w") as stream:
-    json.dump([train(up.Block), train(Unobserved)], stream)
-"""
-
-
-@pytest.fixture(scope="module")
-def with_torch(tmp_path_factory):
-    """The comparisons of one job, and how its training ended with the flag and without."""
-    project = Project(tmp_path_factory.mktemp("compare"))
-    up, fixes = (
-        head + "".join(f"def {n}(x, y=0): return {case[side]}\n" for n, case in TENSORS.items())
-        for side, head in enumerate((LAYERS, FUSED))
+def test_what_a_call_writes_is_compared_and_the_job_is_as_without_the_flag(project):
+    both = """
+        def calling(callback): callback(1)
+        def logging(owner): owner.file.write("once"); return 1
+        def holding(owner): return owner.size
+        def careful(owner):
+            try: owner.file.write("!")
+            except Exception: return 0
+        def closing(handle): handle.steps += 1
+        def reordering(table): table["b"] = 2
+        def getting(queue): return queue.get()
+    """
+    declare(
+        project,
+        textwrap.dedent(both)
+        + "def cache(x, past): past.append(x); return sum(past)\n"
+        + "def over(row): return [2 * x for x in row]\n"
+        + "def silent(callback): callback(1)\n"
+        + "def keeping(owner, n): return n\n"
+        + "def once(): return 1\n",
+        textwrap.dedent(both)
+        + "def cache(x, past): return sum(past) + x\n"
+        + "def over(row): row[:] = [2 * x for x in row]; return row\n"
+        + "def silent(callback): pass\n"
+        + "def keeping(owner, n): owner.cached = n; return n\n"
+        + "def once(): CALLS.append(1); return 1\nCALLS = []\n",
     )
-    declare(project, up, fixes)
-    with (project.root / "patches.yaml").open("a") as stream:
-        stream.write("      up.layer: {replace: fixes.layer, compare: true}\n")
-    project.write("fixes.py", f"{fixes}layer = up.Double()")
-    calls = "".join(f"up.{name}({case[2]})\n" for name, case in TENSORS.items())
-    others = (
-        f"wide = torch.randn(2, 64, 64)\nbefore = wide.clone()\n{calls}assert wide.equal(before)\n"
-        "assert up.layer(1) == type(up.layer)()(1) == 2\n"
-        "assert torch.compile(lambda x: up.compiled(x), backend='eager')(wide).equal(wide * 2)\n"
+    found = compare(
+        project,
+        """
+        import fixes, functools, queue, types, up
+        class Handle:
+            steps = 0
+            def __del__(self): pass
+        class Ordered(dict):
+            def __init__(self): self.order = []
+            def __setitem__(self, key, value):
+                self.order.append(key), super().__setitem__(key, value)
+            def clear(self): self.order.clear(), super().clear()
+        def main():
+            up.cache(1, []), up.over([1, 2])
+            seen = []
+            ways = seen.append, lambda x: seen.append(x), functools.partial(list.append, seen)
+            for callback in ways: up.calling(callback)
+            up.silent(ways[1])
+            assert seen == [1, 1, 1]
+            with open("log", "w") as file:
+                owner = types.SimpleNamespace(file=file, size=3)
+                up.logging(owner), up.holding(owner), up.careful(owner)
+            assert open("log").read() == "once!"
+            for n in range(3): up.keeping(owner, n), up.once()
+            up.closing(handle := Handle())
+            table = Ordered(); table["a"] = 1; up.reordering(table)
+            assert (handle.steps, table.order, fixes.CALLS) == (1, ["a", "b"], [1, 1, 1])
+            jobs = queue.Queue(); jobs.put(1)
+            assert up.getting(jobs) == 1
+        main()
+        """,
     )
-    found = compare(project, TRAINING + others)
-    return found, *json.loads((project.root / "ends.json").read_text())
+    assert {name: result["agrees"] for name, result in found.items()} == {
+        **dict.fromkeys(("calling", "holding", "reordering", "keeping", "once"), True),
+        **dict.fromkeys(("cache", "over", "silent"), False),
+        **dict.fromkeys(("logging", "careful", "closing", "getting"), None),
+    }
+    assert (found["calling"]["calls"], found["keeping"]["calls"]) == (3, 3)
+    assert found["cache"]["detail"] == "past[0] is missing, which the original leaves"
+    assert (
+        found["careful"]["detail"] == "it uses owner.file, a TextIOWrapper, which cannot be copied"
+    )
 
 
-needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
+def trials_of(replacement, calls, original=lambda *args, **kwargs: 0):
+    trials = []
+    comparison = Comparison(replacement, original, {}, trials.append)
+    for args in calls:
+        comparison(*args)
+    return trials
 
 
-@needs_torch
-@pytest.mark.parametrize("name", TENSORS)
-def test_rounding_agrees_and_a_wrong_kernel_does_not(with_torch, name):
-    result = with_torch[0][name]
-    assert result["agrees"] is TENSORS[name][3], result
+@pytest.mark.parametrize(
+    ("usual", "rare"),
+    [
+        (True, False),
+        (1, 2),
+        (0.0, 0.1),
+        ("mean", "sum"),
+        (None, 1),
+        ([1], [1, 1]),
+        ({"causal": True}, {"causal": False}),
+        (SimpleNamespace(causal=True), SimpleNamespace(causal=False)),
+    ],
+)
+def test_a_call_that_differs_in_one_setting_is_compared(usual, rare):
+    trials = trials_of(lambda value: int(value == rare), [(usual,)] * 100 + [(rare,)])
+    assert trials[-1].agrees is False
 
 
-@needs_torch
-def test_training_ends_as_without_the_flag(with_torch):
-    """With dropout, running statistics, hooks, autocast and each kind of checkpointing."""
-    found, flagged, plain = with_torch
-    assert flagged == plain
-    assert (found["Block"]["agrees"], found["Block"]["detail"]) == (True, "")
-    assert found["Block"]["calls"] >= 16
+def test_samples_are_few_and_spread_over_the_whole_job():
+    steps = [(step,) for step in range(10_000)]
+    trials = trials_of(lambda step: step, steps)
+    compared = [trial.forward_error for trial in trials]
+    assert len(compared) < 50
+    assert all(later <= 1.3 * earlier + 4 for earlier, later in pairwise([*compared, len(steps)]))
 
 
-@needs_torch
-def test_a_layer_stays_a_layer_and_compiled_code_is_left_alone(with_torch):
-    found = with_torch[0]
-    assert (found["layer"]["agrees"], found["layer"]["calls"]) == (True, 1)
-    assert (found["compiled"]["agrees"], found["compiled"]["counted"]) == (None, 1)
+def test_a_call_that_is_passed_on_is_not_compared_and_uses_up_no_sample():
+    def declining(x):
+        thread.passed_on += x < 0
+        return 0
+
+    assert len(trials_of(declining, [(-1,)] * 20 + [(1,)] * 3)) == 3
+    rehearsed = []
+    assert not trials_of(declining, [(-1,)] * 10_000, lambda x: rehearsed.append(x))
+    assert len(rehearsed) < 200

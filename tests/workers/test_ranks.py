@@ -150,3 +150,13 @@ def test_rank_that_inherited_a_default_agrees_with_the_one_that_set_it(job, monk
         monkeypatch.setenv("SOME_TIMEOUT", inherited)
         with registry.apply():
             assert (describe_process() == setter) == (inherited == "600")
+
+
+def test_patch_of_one_model_differs_from_the_same_for_the_process(project):
+    project.modules(up="class Layer:\n    def forward(self): pass")
+    registry.register_patch("up.Layer.forward", len)
+    with registry.apply(lazy=False):
+        of_process = describe_process()
+    with registry.apply(on=sys.modules["up"].Layer()):
+        text = explain({0: of_process, 1: describe_process()})
+    assert "'up.Layer.forward' on model 1: absent on rank 0; selected on rank 1" in text

@@ -1,51 +1,44 @@
-"""`run --compare` in one process: the calls that run the original too."""
+"""`run --compare` in one process: what stands in for a replacement that is to be compared.
 
-import threading
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+For a call that `sampling` picks, the original is rehearsed on `copies` of the arguments. So is the
+replacement, if they hold tensors: its backward pass must not run in the job's graph. `judgement`
+holds the two against each other. The job's own call comes last, so that where both functions write
+to something that no argument leads to, the replacement has the last word.
+"""
+
+import inspect
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from registry._errors import describe
 from registry._tools.audit import isolation
-from registry._tools.audit.agreement import Judge, is_array, rounding_of
-from registry._tools.audit.isolation import Copier, Incomparable, clock, unnoticed
+from registry._tools.audit.copies import Copies
+from registry._tools.audit.isolation import Incomparable, job_clock, unnoticed
+from registry._tools.audit.isolation import thread as thread
+from registry._tools.audit.judgement import Judge, Verdict, readable
+from registry._tools.audit.matching import Outcome
+from registry._tools.audit.objects import Call
+from registry._tools.audit.rehearsal import Function, Rehearsal
+from registry._tools.audit.sampling import Sample, Sampler
+from registry._tools.audit.tripwires import Needs, TooFewCopiesError
 
-CALLS_PER_SHAPE = 3  # the first may compile a kernel, so its time says little
-_QUICK_SECONDS = 0.005
-_MAX_ITEMS, _MAX_DEPTH = 16, 4  # how far to look into containers for shapes
-
-Function = Callable[..., Any]
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_ORIGINAL, _REPLACEMENT = "the original", "the replacement"
 
 
 class Trial(NamedTuple):
     """One call that was to be compared."""
 
-    shape: int  # the same for calls of one target, in one process, with arguments of one shape
     agrees: bool | None  # None if it could not be compared
     detail: str
-    max_error: float | None = None
-    seconds: float = 0
-    original_seconds: float = 0
-
-
-class _Thread(threading.local):
-    is_aside = False  # whether what runs now is ours, and not the job's
-    aside_seconds = 0.0
-
-
-thread = _Thread()
-
-
-class _Run(NamedTuple):
-    result: Any
-    arguments: Arguments  # as the call left them
-    seconds: float
+    forward_error: float | None = None
+    backward_error: float | None = None
+    speedup: float | None = None
 
 
 class Comparison:
-    """Stands in for a replacement. It returns and raises what the replacement does."""
+    """Returns and raises what the replacement does. `record` gets a `Trial` for some calls."""
 
     def __init__(
         self,
@@ -54,122 +47,131 @@ class Comparison:
         tolerances: Mapping[str, float],
         record: Callable[[Trial], None],
     ) -> None:
-        self._replacement = replacement
-        self._original = original
-        self._tolerances = tolerances
+        self.replacement = replacement
+        self.original = original
+        self.tolerances = tolerances
+        self.private: set[str] = set()  # see `Matching`
+        self.needs = Needs()
         self._record = record
-        self._calls: Counter[int] = Counter()
+        self._sampler = Sampler()
+        self._names = _positional_names(original)
+        self._cannot_sample = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            shape = None if isolation.is_being_traced() else self._due((args, kwargs))
-        except Exception as error:  # such as from a `torch` that is another library's adapter
-            shape = None
-            self._calls[0] += 1
-            if self._calls[0] == 1:
-                self._record(Trial(0, None, describe(error)))
-        if shape is None:
-            return self._replacement(*args, **kwargs)
-        # The original goes first, so that where both write, the replacement has the last word.
-        expected = found = None
-        with self._aside(shape):
-            expected, found = self._rehearse((args, kwargs), self._calls[shape])
-        if expected is None or found:
-            result = self._replacement(*args, **kwargs)
-        else:
-            found = _timed(self._replacement, (args, kwargs))
-            result = found.result
-        if expected and found:
-            with self._aside(shape), unnoticed():
-                self._record(self._judge(shape, found, expected))
-        return result
+        call = Call(args, kwargs, self._names)
+        sample = self._sample(call)
+        if sample is None:
+            return self.replacement(*args, **kwargs)
 
-    def _due(self, arguments: Arguments) -> int | None:
-        """The number of these arguments' shape, if this call is to be compared."""
-        thread.is_aside = True  # a function that is used here may be a target too
+        experiment = _Experiment(self, call)
+        experiment.before_the_call()
+        passed_on = thread.passed_on
         try:
-            shape = hash(_shape(arguments))
-            if self._calls[shape] >= CALLS_PER_SHAPE or isolation.is_being_captured():
+            start = job_clock()
+            result = self.replacement(*args, **kwargs)
+            experiment.after_the_call(result, job_clock() - start)
+            return result
+        finally:  # checkpointing ends a recomputation with an exception
+            if experiment.passed_on or thread.passed_on != passed_on:
+                sample.give_back()
+            elif experiment.trial:
+                self._record(experiment.trial._replace(detail=readable(experiment.trial.detail)))
+
+    def _sample(self, call: Call) -> Sample | None:
+        try:
+            if isolation.is_being_traced():
                 return None
-            self._calls[shape] += 1
-            return shape
-        finally:
-            thread.is_aside = False
+            thread.is_aside = True  # a function that is used here may be a target too
+            try:
+                return None if isolation.is_being_captured() else self._sampler.sample(call)
+            finally:
+                thread.is_aside = False
+        except Exception as error:  # such as from a `torch` that is another library's adapter
+            if not self._cannot_sample:
+                self._record(Trial(None, describe(error)))
+            self._cannot_sample = True
+            return None
+
+
+class _Experiment:
+    """The comparison of one call. It never raises: a failure is a `trial` that did not compare."""
+
+    def __init__(self, target: Comparison, call: Call) -> None:
+        self.trial: Trial | None = None
+        self.passed_on = False  # whether the replacement declined the call in its rehearsal
+        self._target = target
+        self._call = call
+        self._waiting: tuple[Judge, float] | None = None  # with the original's seconds
+
+    def before_the_call(self) -> None:
+        with self._aside():
+            while True:  # each further round has copies of something that the last one lacked
+                with suppress(TooFewCopiesError):
+                    return self._rehearse()
+
+    def after_the_call(self, result: Any, seconds: float) -> None:
+        if self._waiting is None:
+            return
+        judge, original_seconds = self._waiting
+        with self._aside():
+            self._conclude(judge.judge_call(Outcome(result, self._call)), original_seconds, seconds)
 
     @contextmanager
-    def _aside(self, shape: int) -> Iterator[None]:
-        """Our own work. Its time is not the job's, and its failure does not stop the job."""
-        start = _job_clock()
-        thread.is_aside = True
+    def _aside(self) -> Iterator[None]:
         try:
-            yield
+            with isolation.aside(), unnoticed():
+                yield
         except Exception as error:
             why = str(error) if isinstance(error, Incomparable) else describe(error)
-            self._record(Trial(shape, None, why))
-        finally:
-            thread.is_aside = False
-            thread.aside_seconds += _job_clock() - start
+            self.trial = self.trial or Trial(None, why)  # a verdict stands if only timing failed
 
-    def _rehearse(self, arguments: Arguments, number: int) -> tuple[_Run, _Run | None]:
-        """Run the original on copies. If that left out hooks, the replacement must do so too."""
-        expected, skipped_hooks = _on_copies(self._original, arguments, "the original")
-        if number == CALLS_PER_SHAPE and expected.seconds < _QUICK_SECONDS:
-            expected = expected._replace(seconds=self._warm_seconds(arguments))
-        if not skipped_hooks:
-            return expected, None
-        return expected, _on_copies(self._replacement, arguments, "the replacement")[0]
+    def _rehearse(self) -> None:
+        target = self._target
+        copies = self._copies()
+        found = None
+        if copies.inputs or copies.has_layers:
+            found = Rehearsal(target.replacement, _REPLACEMENT, self._copies())
+            self.passed_on = found.passed_on
+            if found.passed_on:
+                return
+        expected = Rehearsal(target.original, _ORIGINAL, copies)
+        judge = Judge(self._call, expected, target.tolerances, target.private)
+        if found is None:  # the job's own call serves, so the replacement runs only once
+            self._waiting = judge, self._time(target.original, _ORIGINAL, judge)
+            return
 
-    def _warm_seconds(self, arguments: Arguments) -> float:
-        """The original's time straight after another call, which is where the replacement runs.
+        verdict = judge.judge_rehearsal(found, self._nudged)
+        self.trial = Trial(not verdict.difference, *verdict)
+        del found  # its memory is free for the timed runs
+        backward = verdict.backward_error is not None
+        time_original = partial(self._time, target.original, _ORIGINAL, judge, backward)
+        time_replacement = partial(self._time, target.replacement, _REPLACEMENT, judge, backward)
+        # Whichever goes first finds the processor's caches cold, so each is also timed second.
+        original_seconds = time_original()
+        seconds = min(time_replacement(), time_replacement())
+        self._conclude(verdict, min(original_seconds, time_original()), seconds)
 
-        Whichever goes first finds the processor's caches cold, and that can triple a quick call.
-        """
-        with unnoticed():
-            copies = [Copier().copy(arguments) for _ in range(2)]
-            return min(_timed(self._original, copy).seconds for copy in copies)
+    def _copies(self) -> Copies:
+        return Copies(self._call, self._target.needs)
 
-    def _judge(self, shape: int, found: _Run, expected: _Run) -> Trial:
-        args, kwargs = expected.arguments
-        judge = Judge(self._tolerances, rounding_of((*args, *kwargs.values())))
-        differences = [*judge.differences(found.result, expected.result, "the result")]
-        if expected.result is None:  # what it does is then what it does to its arguments
-            differences += judge.differences(found.arguments[0], args, "args")
-            differences += judge.differences(found.arguments[1], kwargs, "kwargs")
-        detail = differences[0] if differences else ""
-        return Trial(shape, not detail, detail, judge.max_error, found.seconds, expected.seconds)
+    def _nudged(self, share: float, exact: Container[int]) -> Rehearsal:
+        copies = Copies(self._call, self._target.needs, share, exact)
+        return Rehearsal(self._target.original, _ORIGINAL, copies)
 
+    def _time(self, function: Function, name: str, judge: Judge, backward: bool = False) -> float:
+        """The seconds of a further run. The judged one has warmed the function up."""
+        run = Rehearsal(function, name, self._copies(), guarded=False)
+        if backward:
+            run.backward({pair.path: pair.found for pair in judge.match(run.outcome).tensors()})
+        return run.seconds
 
-def _on_copies(function: Function, arguments: Arguments, name: str) -> tuple[_Run, bool]:
-    with unnoticed():
-        copier = Copier()
-        copies = copier.copy(arguments)
-        try:
-            return _timed(function, copies), copier.skipped_hooks
-        except (Exception, SystemExit) as error:
-            how = ", without its layers' hooks," if copier.skipped_hooks else ""
-            raise Incomparable(f"{name}{how} raised {describe(error)}") from error
-
-
-def _timed(function: Function, arguments: Arguments) -> _Run:
-    """The time leaves out that of comparing the targets that the function calls."""
-    start = _job_clock()
-    result = function(*arguments[0], **arguments[1])
-    return _Run(result, arguments, _job_clock() - start)
+    def _conclude(self, verdict: Verdict, original_seconds: float, seconds: float) -> None:
+        speedup = original_seconds / seconds if seconds > 0 else None
+        self.trial = Trial(not verdict.difference, *verdict, speedup)
 
 
-def _job_clock() -> float:
-    was_aside, thread.is_aside = thread.is_aside, True
-    try:
-        return clock() - thread.aside_seconds
-    finally:
-        thread.is_aside = was_aside
-
-
-def _shape(value: Any, depth: int = 0) -> Hashable:
-    """The sizes, dtypes and devices of arrays, and the types of all else."""
-    if is_array(value) and not getattr(value, "is_nested", False):
-        return str(value.shape), value.dtype, getattr(value, "device", None)
-    if depth < _MAX_DEPTH and type(value) in (tuple, list, dict):
-        items = list(value.values() if type(value) is dict else value)[:_MAX_ITEMS]
-        return type(value), *(_shape(item, depth + 1) for item in items)
-    return id(type(value))
+def _positional_names(function: Function) -> tuple[str, ...]:
+    with suppress(TypeError, ValueError):  # some functions that are written in C have no signature
+        parameters = inspect.signature(function).parameters.values()
+        return tuple(one.name for one in parameters if one.kind < one.VAR_POSITIONAL)
+    return ()

@@ -1,8 +1,6 @@
 """Counting calls in one process."""
 
 import atexit
-import functools
-import inspect
 import json
 import mmap
 import os
@@ -12,20 +10,22 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from enum import Enum
+from functools import partial
 from pathlib import Path
-from types import FunctionType
+from types import CodeType
 from typing import Any, NamedTuple
 
-from registry._binding.journal import Attribute, Journal
-from registry._binding.kinds import keep_kind, unwrap
-from registry._binding.records import Binding
-from registry._modules import ABSENT, inherited, package_of
+from registry._binding.core import passing
+from registry._binding.core.binding import Binding, Ground
+from registry._binding.core.descriptors import keep_kind, unwrap
+from registry._binding.core.places import Attribute
+from registry._modules import ABSENT, package_of
+from registry._patterns import is_pattern
 from registry._plan.plan import Plan
 from registry._runtime.ledger import ledger
 from registry._runtime.registry import default
-from registry._tools.audit.comparison import Comparison, Trial, thread
-from registry._tools.audit.isolation import IMMUTABLE, is_a
+from registry._tools.audit import counting
+from registry._tools.audit.comparison import Comparison, Trial
 
 # Each target has two numbers in a process's file: one of these, and its calls.
 UNBOUND, BOUND, COUNTED = range(3)
@@ -44,6 +44,9 @@ class Row(NamedTuple):
     detail: str
     compare: bool
     pattern: str = ""  # of which it is a match
+    # A target has a further row for each of these, whose number counts only such calls:
+    passed_on: str | None = None  # the reason
+    is_compiled: bool = False
 
 
 def rows_of(plan: Plan) -> Iterator[Row]:
@@ -65,6 +68,7 @@ def start(folder: str) -> None:
     os.register_at_fork(after_in_child=recorder.forked)
     if mode != "list":
         ledger.binder.observer = recorder.observe
+        passing.counters.append(counting.count_passed_on)
         atexit.register(recorder.finish)
 
 
@@ -73,8 +77,8 @@ class _Recorder:
         self.folder = folder
         self.compares = compares
         self.rows: list[Row] = []
-        self.positions: dict[tuple[object, ...], int] = {}
-        self.counted_classes: set[tuple[type, int]] = set()
+        self.positions: dict[tuple[object, ...], int] = {}  # in `numbers`, by `_key`
+        self.counted: dict[tuple[int, int], object] = {}  # classes and objects, with a position
         self.open(".counts")
 
     def open(self, suffix: str) -> None:
@@ -100,105 +104,61 @@ class _Recorder:
 
     def _add(self, rows: Iterable[Row]) -> None:
         with ledger.binder.lock:
-            new = [row for row in rows if row[:3] not in self.positions]
-            self.positions.update((row[:3], 2 * n) for n, row in enumerate(new, len(self.rows)))
-            self.rows += new
+            new = []
+            for row in rows:
+                if _key(row) not in self.positions:
+                    self.positions[_key(row)] = 2 * len(self.rows)
+                    self.rows.append(row)
+                    new.append(row)
             self._save(new)
+
+    def position_of(self, row: Row) -> int:
+        if _key(row) not in self.positions:
+            self._add([row])
+        return self.positions[_key(row)]
 
     def _save(self, rows: Iterable[object], suffix: str = "rows") -> None:
         with suppress(FileNotFoundError), open(f"{self.file}.{suffix}", "a") as stream:
             stream.writelines(f"{json.dumps(row)}\n" for row in rows)
 
-    def _position(self, binding: Binding) -> int:
-        target, siblings = binding.target, binding.activation.bindings[: binding.index]
-        layer = 0 if binding.whole else sum(b.target.path == target.path for b in siblings)
-        key = binding.activation.patch.id, target.path, layer
-        pattern = binding.whole.target.path if binding.whole else ""
-        row = Row(*key, target.where, "pending", "", target.compare is not None, pattern)
-        self._add([row])
-        return self.positions[row[:3]]
-
-    def observe(self, binding: Binding, result: Any, original: Any) -> Any:
-        if (
-            binding.target.action == "stub"
-            and binding.target not in binding.activation.patch.targets
-        ):
-            return result
-        position = self._position(binding)
-        self.numbers[position] = COUNTED
-        if (
-            isinstance(result, type)
-            and original is ABSENT
-            and package_of(result.__module__) == "torch"
-        ):
-            self.numbers[position] = BOUND  # a placeholder such as nn.Module, which all models call
-        elif isinstance(result, type):
-            self._count_methods(result, position)
-        elif callable(function := unwrap(result)) and not binding.is_module:
-            call, tolerances = function, binding.target.compare
-            if self.compares and tolerances is not None and callable(original):
-                record = functools.partial(self._record, self.rows[position // 2])
-                call = Comparison(function, original, tolerances, record)
-            counted = self._counting(function, position, call)
-            if is_a(function, "torch.nn", "Module"):
-                return _as_layer(counted, function)
-            # It is pickled by name, and the original's is the one that leads to it.
-            for name in ("__module__", "__qualname__"):
-                setattr(counted, name, getattr(original, name, getattr(counted, name)))
-            if function is not result:
-                return keep_kind(counted, result, Attribute(object, binding.names[-1]))
-            return counted
+    def observe(self, binding: Binding, value: Any, ground: Ground) -> Any:
+        """What to bind in the place of a binding's value."""
+        if binding.target.action == "edit" and isinstance(value, CodeType) and binding.parent:
+            counter = _Counter(self, _row_of(binding.parent), COUNTED)
+            return counting.counted_code(value, ground.slot.place.owner.__globals__, counter)
+        if not binding.is_reported or binding.target.action == "edit":
+            return value
+        row, original = _row_of(binding), unwrap(ground.base)
+        if not _can_count(binding, value, original):
+            _Counter(self, row, BOUND)
+            return value
+        counter = _Counter(self, row, COUNTED)
+        if (id(value), counter.position) in self.counted:
+            return value
+        if isinstance(value, type):
+            counting.count_class(value, counter)
+            counted = value
         else:
-            self.numbers[position] = BOUND
-        return result
+            counted = self._counted(binding, value, original, counter)
+        if counted is value:
+            self.counted[id(value), counter.position] = value
+        return counted
+
+    def _counted(self, binding: Binding, value: Any, original: Any, counter: "_Counter") -> Any:
+        def compared(function: Any) -> Any:
+            tolerances = binding.target.compare
+            if not self.compares or tolerances is None or not callable(original):
+                return function
+            return Comparison(function, original, tolerances, partial(self._record, counter.row))
+
+        function = unwrap(value)
+        counted = counting.counted_callable(function, original, counter, compared)
+        if counted is function or function is value:
+            return value if counted is function else counted
+        return keep_kind(counted, value, Attribute(object, binding.names[-1]))
 
     def _record(self, row: Row, trial: Trial) -> None:
         self._save([(row[:3], trial)], "trials")
-
-    def _counting(self, function: Any, position: int, call: Any) -> Any:
-        """What looks like `function`, and passes the job's calls to `call`."""
-
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            if thread.is_aside:
-                return function(*args, **kwargs)
-            self.numbers[position + 1] += 1
-            return call(*args, **kwargs)
-
-        def generator(*args: Any, **kwargs: Any) -> Any:
-            return (yield from plain(*args, **kwargs))
-
-        async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            return await plain(*args, **kwargs)
-
-        # Decorators such as torch.no_grad ask which kind of function they are given.
-        kinds = {inspect.isgeneratorfunction: generator, inspect.iscoroutinefunction: coroutine}
-        chosen = next((kind for test, kind in kinds.items() if test(function)), plain)
-        counted = functools.wraps(function)(chosen)
-        for name in dir(function):  # such as lru_cache's `cache_clear`
-            if not name.startswith("__") and hasattr(function, name):
-                setattr(counted, name, getattr(function, name))
-        return counted
-
-    def _count_methods(self, cls: type, position: int) -> None:
-        """A class must stay itself, so what counts is making one, and calling its own methods."""
-        if cls.__flags__ & IMMUTABLE or issubclass(cls, Enum):
-            self.numbers[position] = BOUND  # written in C, or never instantiated
-            return
-        if (cls, position) in self.counted_classes:
-            return
-        self.counted_classes.add((cls, position))
-
-        def initialise(this: Any, *args: Any, **kwargs: Any) -> None:
-            classes = type(this).__mro__
-            following = inherited(classes[classes.index(cls) + 1 :], "__init__")
-            # object.__init__ refuses arguments, unless the class has a `__new__` to take them.
-            if following is not object.__init__ or inherited(classes[:-1], "__new__") is ABSENT:
-                following(this, *args, **kwargs)
-
-        for name, raw in {"__init__": initialise, **vars(cls)}.items():
-            if isinstance(method := unwrap(raw), FunctionType):
-                place, counted = Attribute(cls, name), self._counting(method, position, method)
-                Journal().write(place, keep_kind(counted, raw, place))
 
     def finish(self, with_references: bool = True) -> None:
         if not os.path.isdir(self.folder):
@@ -209,14 +169,44 @@ class _Recorder:
             json.dump(patches, stream)
 
 
-def _as_layer(counted: Any, layer: Any) -> Any:
-    """A torch layer stays one, with the same state, as its users may make more of its class."""
-    base = type(layer)
+class _Counter:
+    """The numbers of one target in this process. Making one notes that the target is bound."""
 
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return counted(*args, **kwargs) if self is twin else base.__call__(self, *args, **kwargs)
+    def __init__(self, recorder: _Recorder, row: Row, binding: int) -> None:
+        self.row = row
+        self.position = recorder.position_of(row)
+        self._recorder = recorder
+        recorder.numbers[self.position] = binding
 
-    members = {"__call__": call, "__module__": base.__module__}
-    twin: Any = object.__new__(type(base.__name__, (base,), members))
-    object.__setattr__(twin, "__dict__", vars(layer))
-    return twin
+    def count_call(self) -> None:
+        self._recorder.numbers[self.position + 1] += 1
+
+    def count_compiled(self) -> None:
+        self._count_on(self.row._replace(is_compiled=True))
+
+    def count_passed_on(self, reason: str) -> None:
+        self._count_on(self.row._replace(passed_on=reason))
+
+    def _count_on(self, row: Row) -> None:
+        self._recorder.numbers[self._recorder.position_of(row) + 1] += 1
+
+
+def _key(row: Row) -> tuple[object, ...]:
+    return row.patch, row.target, row.layer, row.passed_on, row.is_compiled
+
+
+def _row_of(binding: Binding) -> Row:
+    target, parent = binding.target, binding.parent
+    earlier = [] if parent else binding.activation.bindings[: binding.index]
+    layer = sum(other.target.path == target.path for other in earlier)
+    pattern = parent.target.path if parent and is_pattern(parent.target.path) else ""
+    key = binding.activation.patch.id, target.path, layer
+    return Row(*key, target.where, "pending", "", target.compare is not None, pattern)
+
+
+def _can_count(binding: Binding, value: Any, original: Any) -> bool:
+    if not isinstance(value, type):
+        return callable(unwrap(value)) and not binding.provides_module
+    # A placeholder such as nn.Module, which all models call, would count the whole program.
+    is_placeholder = original is ABSENT and package_of(value.__module__) == "torch"
+    return counting.can_count_class(value) and not is_placeholder

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-FINDINGS = ("never bound", "never called", "displaced")
+FINDINGS = ("never bound", "never called", "displaced", "passed on")
 MAX_NAMED = 5  # of the matches of one pattern that have something wrong
 
 Entry = dict[str, Any]
@@ -42,17 +42,51 @@ def _count(calls: int, state: str) -> str:
 
 def _calls(group: list[Entry]) -> Iterator[tuple[str, str]]:
     first = group[0]
-    if "pattern" not in first:
-        state = first["state"]
-        detail = f" ({first['detail']})" if first["detail"] else ""
-        yield state if state in FINDINGS else _count(first["calls"], state), _name(first) + detail
-        return
     states = Counter(entry["state"] for entry in group)
-    counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
-    label = _count(sum(entry["calls"] for entry in group), min(states))
-    yield label, f"{_name(first, 'pattern')} (matches: {counts})"
-    displaced = [entry for entry in group if entry["state"] == "displaced"]
-    yield from (("displaced", _name(entry)) for entry in displaced[:MAX_NAMED])
+    calls = sum(entry["calls"] for entry in group)
+    if "pattern" in first:
+        counts = ", ".join(f"{count} {state}" for state, count in sorted(states.items()))
+        label, name, notes = (
+            _count(calls, min(states)),
+            _name(first, "pattern"),
+            [f"matches: {counts}"],
+        )
+    else:
+        state = first["state"]
+        label = state if state in FINDINGS else _count(calls, state)
+        name, notes = _name(first), [first["detail"], _passed_on(first)]
+        if _is_only_passing(first):
+            label = "passed on"
+    if any(entry["compiled"] for entry in group):
+        notes.append("calls in compiled code are counted only as they are traced")
+    detail = "; ".join(filter(None, notes))
+    yield label, f"{name} ({detail})" if detail else name
+    if "pattern" in first:
+        yield from _findings_among_matches(group)
+
+
+def _findings_among_matches(group: list[Entry]) -> Iterator[tuple[str, str]]:
+    findings: dict[str, list[str]] = {"displaced": [], "never bound": [], "passed on": []}
+    for entry in group:
+        if entry["state"] in findings:
+            detail = f" ({entry['detail']})" if entry["detail"] else ""
+            findings[entry["state"]].append(_name(entry) + detail)
+        elif entry["passed_on"]:
+            findings["passed on"].append(f"{_name(entry)} ({_passed_on(entry)})")
+    for label, lines in findings.items():
+        for line in lines[:MAX_NAMED]:
+            yield label, line
+        if more := len(lines[MAX_NAMED:]):
+            yield label, f"{_name(group[0], 'pattern')} ({more} more matches)"
+
+
+def _passed_on(entry: Entry) -> str:
+    reasons = [f"{count} passed on: {reason}" for reason, count in entry["passed_on"].items()]
+    return f"{entry['calls']} calls, {'; '.join(reasons)}" if reasons else ""
+
+
+def _is_only_passing(entry: Entry) -> bool:
+    return bool(entry["calls"]) and sum(entry["passed_on"].values()) >= entry["calls"]
 
 
 def _comparisons(group: list[Entry]) -> Iterator[tuple[str, str]]:
@@ -74,12 +108,20 @@ def _comparisons(group: list[Entry]) -> Iterator[tuple[str, str]]:
 
 
 def _figures(results: list[Entry]) -> str:
-    errors = [result["max_error"] for result in results if result["max_error"] is not None]
-    speedups = sorted(result["speedup"] for result in results if result["speedup"])
-    span = " to ".join(dict.fromkeys(f"{s:.2f}" for s in speedups[:1] + speedups[-1:]))
-    calls = sum(result["calls"] for result in results)
-    figures = [f"{calls} compared"] if calls else []
-    figures += [f"max error {max(errors):.3g}"] if errors else []
-    figures += [f"speed-up {span}"] if span else []
+    """What the comparisons of one target, or of a pattern's matches, have found."""
+
+    def known(key: str) -> list[float]:
+        return sorted(result[key] for result in results if result[key] is not None)
+
+    figures = []
+    if calls := sum(result["calls"] for result in results):
+        figures.append(f"{calls} compared")
+    if forward := known("max_error"):
+        figures.append(f"max error {forward[-1]:.3g}")
+    if backward := known("max_backward_error"):
+        figures.append(f"max backward error {backward[-1]:.3g}")
+    if speedups := known("speedup"):
+        lowest, highest = f"{speedups[0]:.2f}", f"{speedups[-1]:.2f}"
+        figures.append(f"speed-up {lowest}" + (f" to {highest}" if highest != lowest else ""))
     detail = next((result["detail"] for result in results if result["detail"]), "")
     return "; ".join(filter(None, (", ".join(figures), detail)))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from registry._errors import PatchError
-from registry._tools.cli import bisect, manifest, migrate, run, upgrade
+from registry._tools.cli import bisect, manifest, migrate, run, upgrade, watch
 
 app = typer.Typer(
     help="Declarative, validated and reversible monkey patches.",
@@ -23,7 +23,7 @@ for command in (manifest.init, manifest.plan, manifest.explain, manifest.schema)
     app.command()(command)
 for command in (upgrade.lock, upgrade.check, migrate.migrate):
     app.command()(command)
-for command in (run.run, bisect.bisect):
+for command in (run.run, bisect.bisect, watch.watch):
     # Options after the first word of CMD are its own, with or without the `--`.
     app.command(context_settings={"allow_interspersed_args": False})(command)
 

@@ -1,10 +1,7 @@
 """What the commands that start another command share."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -20,19 +17,6 @@ if TYPE_CHECKING:
 DISABLE = "PATCH_REGISTRY_DISABLE"
 MINDSPEED_MANAGER = "mindspeed.patch_utils"  # which the profile `mindspeed` replaces
 CommandArgument = Annotated[list[str], typer.Argument(metavar="-- CMD...", show_default=False)]
-
-
-@contextmanager
-def recording_in(mode: str) -> Iterator[tuple[Path, dict[str, str]]]:
-    """A folder, and the variable that makes the processes of a command record in it."""
-    from tempfile import TemporaryDirectory
-
-    from registry._tools.audit.recorder import MODE_FILE
-    from registry._workers.state import AUDIT
-
-    with TemporaryDirectory(prefix="patch-registry-", ignore_cleanup_errors=True) as folder:
-        Path(folder, MODE_FILE).write_text(mode)
-        yield Path(folder), {AUDIT: folder}
 
 
 def plan_for(
@@ -64,7 +48,7 @@ def plan_for(
 
 def variables_for(request: "Request") -> dict[str, str]:
     """A `run` inside another adds to the outer one's profiles."""
-    from registry._workers.environment import for_requests
+    from registry._workers.environment import for_command
     from registry._workers.state import from_variables
 
-    return for_requests([*from_variables(os.environ), request])
+    return for_command([*from_variables(os.environ), request])

@@ -19,7 +19,6 @@ from registry._tools.cli.launch import (
     DISABLE,
     CommandArgument,
     plan_for,
-    recording_in,
     variables_for,
 )
 
@@ -60,7 +59,7 @@ def run(
     from registry._plan.switches import listed_in
     from registry._tools.audit import recorder, summary, text
 
-    with recording_in("compare" if compare else "count") as (folder, recording):
+    with summary.recording_in("compare" if compare else "count") as (folder, recording):
         status = supervise(command, variables_for(request) | recording, quiet=as_json)
         result = summary.summarise(folder, recorder.rows_of(plan), listed_in(DISABLE))
     if compare and not any("compare" in target for target in result["targets"]):

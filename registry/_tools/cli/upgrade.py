@@ -74,6 +74,8 @@ def lock(
     for outcome in outcomes:
         if outcome.state == "missing" or (outcome.state == "unknown" and outcome.target in own):
             print(f"{outcome.state:<10}{outcome.target}: {outcome.detail}")
+        elif outcome.state == "locked" and outcome.detail:
+            print(f"{'accepted':<10}{outcome.target}: {outcome.detail}")
     counts = Counter(outcome.state for outcome in outcomes)
     totals = ", ".join(f"{count} {state}" for state, count in counts.most_common())
     print(f"Wrote {path}: {totals or 'no targets'}.")
@@ -118,9 +120,10 @@ def check(
             if several:
                 _progress(f"[{number}/{len(sources)}] Checking against {given}")
             upstream = Upstream(loaded, [obtain(given, scratch, _progress)])
+            gc.collect()  # the syntax trees of the release before
             upstream.require_bearing()
-            checker = Checker(loaded, upstream, locked, source)
-            reports.append(checker.check(patches, given_only=several))
+            report = Checker(loaded, upstream, locked, source).check(patches, given_only=several)
+            reports.append(report)
         if not sources:
             reports.append(Checker(loaded, Upstream(loaded), locked, source).check(patches))
 
@@ -157,7 +160,7 @@ def _load(
 def _workspace() -> Iterator[Path]:
     """A folder for downloads. Meanwhile the collector rests: syntax trees keep it busy in vain."""
     thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000, 2, 2)
+    gc.set_threshold(0)
     try:
         with tempfile.TemporaryDirectory(prefix="patch-registry-") as folder:
             yield Path(folder)

@@ -1,14 +1,16 @@
-"""From a live binding of registry.compat to the manifest's targets that have the same effect."""
+"""From a live patch to the manifest's targets that have the same effect."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any
 
-from registry._binding.aliases import sweep, sweep_further
-from registry._binding.bytecode import origins
-from registry._binding.kinds import keep_kind, unwrap
-from registry._binding.locate import Found, Locator
-from registry._binding.records import Binding, Slot
+from registry._binding.core.binding import Binding
+from registry._binding.core.descriptors import keep_kind, unwrap
+from registry._binding.core.locations import Found
+from registry._binding.core.places import Key, Place
+from registry._binding.core.slot import Slot
+from registry._binding.imports.bytecode import origins
+from registry._binding.reach.aliases import Aliases, sweep, sweep_further
 from registry._modules import ABSENT, inherited, module_of, namespace
 from registry._plan.registration import name_of
 from registry._runtime.ledger import ledger
@@ -19,12 +21,13 @@ class NoNameError(Exception):
 
 
 def targets_of(binding: Binding) -> dict[str, dict[str, Any]]:
-    path, action, source = binding.target[:3]
+    """For a binding of registry.compat."""
+    path, action, replacement = binding.target[:3]
     if action == "stub":  # a manifest makes a stub on the way to a name in it
         return {f"{path}.__dummy__": {"value": True, "create": True}}
     _check_owner(binding)
-    is_value = type(source) in (str, int, float, bool)
-    target: dict[str, Any] = {"value": source} if is_value else {action: _name(binding)}
+    is_value = type(replacement) in (str, int, float, bool)
+    target: dict[str, Any] = {"value": replacement} if is_value else {action: _name(binding)}
     if binding.target.create is True or any(map(_may_be_absent, binding.slots)):
         target["create"] = True
     if action == "wrap":
@@ -41,7 +44,7 @@ def _may_be_absent(slot: Slot) -> bool:
 
 def _check_owner(binding: Binding) -> None:
     """In a manifest, a member goes on the class that its path leads to in the end."""
-    now = Locator(ledger.binder.records).path(binding.names)
+    now = ledger.binder.locator().path(binding.names)
     for slot in (slot for slot in binding.slots if slot.place.classes):
         classes = now.place.classes if isinstance(now, Found) else ()
         if slot.place.classes != classes and inherited(classes, slot.place.name) is not slot.value:
@@ -49,14 +52,34 @@ def _check_owner(binding: Binding) -> None:
 
 
 def _name(binding: Binding) -> str:
-    source = binding.target.source
-    candidates = [source]
-    if type(source) in (staticmethod, classmethod, property) and _is_kind_kept(binding):
-        candidates.append(unwrap(source))
+    replacement = binding.target.replacement
+    candidates = [replacement]
+    if any(is_kind_kept(replacement, slot.base, slot.place) for slot in binding.slots):
+        candidates.append(unwrap(replacement))
     for name in (name for candidate in candidates for name in _names(candidate, binding)):
         return name
-    what = getattr(source, "__qualname__", f"a {type(source).__name__}")
-    raise NoNameError(f"{what} has no importable name")
+    raise unnamed(replacement)
+
+
+def unnamed(value: Any) -> NoNameError:
+    what = getattr(value, "__qualname__", f"a {type(value).__name__}")
+    return NoNameError(f"{what} has no importable name")
+
+
+def holders_of(values: Iterable[Any]) -> Aliases:
+    """The globals and class attributes that hold any of these objects."""
+    ids = [id(value) for value in values]
+    holders = sweep(ids, sys.modules.copy())
+    sweep_further(ids, (), holders)
+    return holders
+
+
+def names_holding(value: Any, holders: Aliases, patched: Container[Key]) -> Iterator[str]:
+    """The importable names of a value, but for the places that have it only as a patch."""
+    for place, module in holders.get(id(value), ()):
+        owner = module or name_of(place.owner)
+        if owner and not owner.startswith("__") and place.key not in patched:
+            yield f"{owner}.{place.name}"
 
 
 def _names(value: Any, binding: Binding) -> Iterator[str]:
@@ -64,29 +87,21 @@ def _names(value: Any, binding: Binding) -> Iterator[str]:
     records = ledger.binder.records
     if name := name_of(value):
         yield name
-    holders = sweep({id(value): value}, sys.modules.copy())
-    sweep_further({id(value): value}, (), holders)
-    for place, module in holders.get(id(value), ()):
-        owner = module or name_of(place.owner)
-        if owner and not owner.startswith("__") and place.key not in records.by_place:
-            yield f"{owner}.{place.name}"
+    yield from names_holding(value, holders_of([value]), records.by_place)
     # The patches of one module bind together, and their replacements are looked up before that.
     for other in (other for other in records.bindings() if other.module == binding.module):
         if any(slot.base is value for slot in other.slots):
             yield other.target.path
 
 
-def _is_kind_kept(binding: Binding) -> bool:
-    """Whether the bare function inside this descriptor would be bound as the same descriptor."""
-    source = binding.target.source
-    bound = (keep_kind(unwrap(source), slot.base, slot.place) for slot in binding.slots)
-    return any(
-        type(new) is type(source)
-        and all(
-            getattr(new, name, None) is getattr(source, name, None) for name in ("fset", "fdel")
-        )
-        for new in bound
-    )
+def is_kind_kept(replacement: Any, original: Any, place: Place) -> bool:
+    """Whether this is a descriptor whose bare function would be bound as the same descriptor."""
+    if type(replacement) not in (staticmethod, classmethod, property):
+        return False
+    new = keep_kind(unwrap(replacement), original, place)
+    if type(new) is not type(replacement):
+        return False
+    return type(new) is not property or (new.fset, new.fdel) == (replacement.fset, replacement.fdel)
 
 
 def _namesakes(binding: Binding) -> Iterator[str]:
@@ -98,7 +113,7 @@ def _namesakes(binding: Binding) -> Iterator[str]:
     for slot in (slot for slot in binding.slots if list(slot.layers) == [binding]):
         if getattr(slot.base, "__name__", None) == name:
             continue  # under its own name, an object gets around by imports
-        spelled = {place.key for place in slot.spellings.values()}
+        spelled = {place.key for place in slot.places.values()}
         for place in (claim.place for key, claim in slot.claims.items() if key not in spelled):
             names = place.owner
             is_global = type(names) is dict and module_of(names) and place.name == name

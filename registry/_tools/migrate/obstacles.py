@@ -12,8 +12,8 @@ from registry._model import Patch, Target
 from registry._plan.conflicts import agree
 from registry._plan.plan import make_plan
 from registry._plan.request import select
-from registry._source.reader import Reader, is_absent
-from registry._source.things import Absent, Unknown
+from registry._source.reader.reader import Reader, is_absent
+from registry._source.reader.things import Absent, Unknown
 
 
 def find(manifest: dict[str, Any], reader: Reader) -> list[str]:
@@ -41,7 +41,7 @@ def _selected_by_default(manifest: dict[str, Any]) -> Iterator[Patch]:
 def _problems(targets: list[Target], reader: Reader) -> Iterator[str]:
     replaced: dict[object, Target] = {}  # by path, and by each definition that a path leads to
     for target in targets:
-        for name in filter(None, (target.reference, None if target.create else target.path)):
+        for name in filter(None, (target.import_path, None if target.create else target.path)):
             if is_absent(reader.resolve(name)):
                 yield f"{name} does not exist."
         if target.action != "wrap":

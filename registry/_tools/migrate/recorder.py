@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,20 +25,28 @@ class Step(NamedTuple):
     problem: str = ""  # why a manifest cannot have it
 
 
+Save = Callable[[list[Step], list[str]], None]  # given the modules whose import applied them, too
+
+
 def start(folder: str) -> None:
-    """Each round overwrites the process's file, as a worker may end by a signal."""
+    save = file_in(folder)
+    compat.round_observers.append(lambda entry: save(list(_steps(entry)), _importing()))
+
+
+def file_in(folder: str) -> Save:
+    """Each call overwrites the process's file, as a worker may end by a signal."""
     started = time.time_ns()
 
-    def save(steps: list[Step]) -> None:
+    def save(steps: list[Step], importing: list[str]) -> None:
         rank = next(filter(str.isdecimal, (os.environ.get(name, "") for name in _RANKS)), None)
-        record = {"rank": rank and int(rank), "steps": steps, "importing": _importing()}
+        record = {"rank": rank and int(rank), "steps": steps, "importing": importing}
         file = Path(folder, f"{started}-{os.getpid()}")
         with suppress(FileNotFoundError):  # the command has ended
             file.write_text(json.dumps(record))
             file.replace(file.with_suffix(".json"))
 
-    save([])  # a rank that applies nothing differs too
-    compat.round_observers.append(lambda entry: save(list(_steps(entry))))
+    save([], [])  # a rank that applies nothing differs too
+    return save
 
 
 def _importing() -> list[str]:

@@ -19,18 +19,18 @@ class Process(NamedTuple):
     importing: list[str]  # the modules whose import applied them
 
 
-def read(folder: Path) -> tuple[Migration, list[str]]:
-    """The manifest of the lowest rank that applied anything, and warnings about it."""
+def read(folder: Path, if_empty: str) -> tuple[Migration, list[str]]:
+    """The manifest of the lowest rank that applied anything, and warnings about it.
+
+    `if_empty` is the error for a command that applied nothing.
+    """
     records = (json.loads(file.read_text()) for file in sorted(folder.glob("*.json")))
     processes = [
         Process(r["rank"], [Step(*s) for s in r["steps"]], r["importing"]) for r in records
     ]
     patched = sorted((p for p in processes if p.steps), key=lambda p: (p.rank is None, p.rank or 0))
     if not patched:
-        raise PatchError(
-            "the command applied no patches through MindSpeed's manager or registry.compat. It has "
-            "to import the adaptor, in a Python that has patch-registry installed."
-        )
+        raise PatchError(if_empty)
     chosen = patched[0]
     patches: dict[str, Any] = {}
     layers: Counter[str] = Counter()
@@ -38,8 +38,8 @@ def read(folder: Path) -> tuple[Migration, list[str]]:
         layers[step.patch] += 1
         id_ = step.patch if layers[step.patch] == 1 else f"{step.patch}#{layers[step.patch]}"
         patches[id_] = {
-            "reason": f"Registered at {step.where}.",
-            # MindSpeed imports a target's package to its end before it imports a replacement.
+            "reason": f"Recorded from {step.where}.",
+            # The old layer had imported a target's package before it imported a replacement.
             "after_import": package_of(step.patch),
             "targets": step.targets,
         }

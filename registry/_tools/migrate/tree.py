@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from registry._errors import PatchError
 from registry._model import blocks
-from registry._source.finder import Finder
-from registry._source.parsing import parse
-from registry._source.reader import Reader, is_absent
-from registry._source.things import Module
+from registry._source.reader.finder import Finder
+from registry._source.reader.reader import Reader, is_absent
+from registry._source.reader.things import Module
+from registry._source.syntax.parsing import parse
 from registry._tools.migrate.calls import Call, CallCollector, Site
 from registry._tools.migrate.guards import argument_defaults
 from registry._tools.migrate.order import in_running_order

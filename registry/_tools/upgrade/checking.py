@@ -10,14 +10,21 @@ from registry._bundle import BUILTIN_MANIFEST
 from registry._manifest.lockfile import Lock, LockedTarget, entry_of, lock_path, read
 from registry._model import Manifest, Patch, Target
 from registry._patterns import is_pattern
-from registry._source.definition import Definition, define
-from registry._source.families import Family
-from registry._source.things import Absent, Unknown
+from registry._source.reader.definition import Definition, define
+from registry._source.reader.families import Family
+from registry._source.reader.reader import Reader
+from registry._source.reader.things import Absent, Unknown
 from registry._tools.upgrade import compare, families, ranges
 from registry._tools.upgrade.diffs import LockedSource
 from registry._tools.upgrade.edits import check_edits
+from registry._tools.upgrade.imports import ImportCheck
 from registry._tools.upgrade.locking import entry_for
-from registry._tools.upgrade.replacements import check_replacement, check_using, undeclared_options
+from registry._tools.upgrade.replacements import (
+    check_replacement,
+    check_using,
+    undeclared_options,
+    unless_accepted,
+)
 from registry._tools.upgrade.report import (
     STATES,
     Assessment,
@@ -54,6 +61,7 @@ class Checker:
         self._lock = lock
         self._locked_source = locked_source
         self._included: dict[str, Lock] = {}
+        self._import_checks: dict[Reader, ImportCheck] = {}
         self._options = set(manifest.options).union(
             *(profile.options for profile in manifest.profiles.values())
         )
@@ -211,8 +219,28 @@ class Checker:
         """What is amiss with the patch's own code."""
         reader, target = self._upstream.reader_for(case.patch), case.target
         partly = case.lacking or (found.is_uninstalled and not target.create)
-        fault = check_replacement(reader, target, found, self._options, partly_installed=partly)
-        return [fault] if fault else list(check_using(reader, target, partly_installed=partly))
+        accepted = (case.locked and case.locked.renamed) or ()
+        faults = check_replacement(reader, target, found, self._options, partly_installed=partly)
+        faults = [unless_accepted(fault, accepted) for fault in faults]
+        variants = dict.fromkeys(target.variants.values())
+        unknown = Definition("unknown")  # a variant need not take the calls of the reference
+        for name in variants:
+            variant = target._replace(replacement=name)
+            faults += check_replacement(
+                reader, variant, unknown, self._options, partly_installed=partly
+            )
+        for name in filter(None, (target.import_path, *variants, *target.using.values())):
+            faults += self._failing_imports(case.patch, name)
+        if not faults:
+            return list(check_using(reader, target, partly_installed=partly))
+        # Of two that weigh the same, one that locking cannot accept goes first.
+        return [max(faults, key=lambda fault: (fault.weight, not fault.renamed))]
+
+    def _failing_imports(self, patch: Patch, name: str) -> list[Assessment]:
+        reader = self._upstream.reader_for(patch)
+        if reader not in self._import_checks:
+            self._import_checks[reader] = ImportCheck(reader, self._created, self._upstream.tops)
+        return list(self._import_checks[reader].failures(name, patch.file))
 
     def _row(
         self,
@@ -296,6 +324,8 @@ class Checker:
 
     def _bad_calls(self, patch: Patch) -> Iterator[Finding]:
         for name in (block["call"] for block in patch.blocks() if "call" in block):
+            for failure in self._failing_imports(patch, name):
+                yield Finding(patch.id, "bad-call", failure.detail, failure.weight)
             found = define(self._upstream.reader_for(patch), name)
             if isinstance(found.obstacle, Absent):
                 detail = f"Its condition calls {name}, but {found.obstacle.cause}."

@@ -2,8 +2,8 @@
 
 from registry._manifest.lockfile import LockedTarget
 from registry._model import ALTERNATIVE, Target
-from registry._source.definition import Definition
-from registry._source.things import Absent, Unknown
+from registry._source.reader.definition import Definition
+from registry._source.reader.things import Absent, Unknown
 from registry._tools.upgrade.report import Assessment, Weight
 from registry._tools.upgrade.upstream import Origin
 

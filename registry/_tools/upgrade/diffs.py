@@ -14,9 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from registry._errors import LockError
 from registry._manifest.lockfile import LockedTarget
 from registry._model import Manifest, Target
-from registry._source.definition import Definition
-from registry._source.fingerprint import fingerprint
-from registry._source.parsing import parse
+from registry._source.reader.definition import Definition
 from registry._tools.upgrade.releases import Progress, fetch
 from registry._tools.upgrade.upstream import Origin, Upstream
 
@@ -30,14 +28,14 @@ class Copy(NamedTuple):
 
 def _cached(digest: str) -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "patch-registry", "definitions", re.sub(r"\W", "_", digest))
+    return Path(home, "patch-registry", "definitions", re.sub(r"\W", "_", digest) + ".json")
 
 
 def remember(found: Definition) -> None:
     """Keeps a definition for later diffs. Without a usable cache, they cost a download."""
     if found.fingerprint:
         with suppress(OSError):
-            path = _cached(found.fingerprint).with_suffix(".json")
+            path = _cached(found.fingerprint)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(Copy(found.text, found.unannotated)))
 
@@ -45,11 +43,7 @@ def remember(found: Definition) -> None:
 def _recall(digest: str) -> Copy | None:
     """None also for a file that a crash has emptied or cut short."""
     with suppress(OSError, ValueError, TypeError):
-        return Copy(*json.loads(_cached(digest).with_suffix(".json").read_text()))
-    with suppress(OSError, ValueError, SyntaxError):
-        text = _cached(digest).read_text(encoding="utf-8")  # earlier releases kept the bare text
-        if fingerprint(statements := parse(text).body) == digest:
-            return Copy(text, fingerprint(statements, annotations=False))
+        return Copy(*json.loads(_cached(digest).read_text()))
     return None
 
 
@@ -100,7 +94,7 @@ class LockedSource:
                 try:
                     requirement = Requirement(f"{locked.package}=={locked.version}")
                     work = Path(tempfile.mkdtemp(dir=self._scratch))
-                    release = fetch(requirement, work, patient=False)
+                    release = fetch(requirement, work, waits_for_index=False)
                     self._fetched[locked] = Upstream(self._manifest, [release])
                 except (LockError, InvalidRequirement):
                     self._progress(f"No diffs against {locked}: pip could not get its wheel")

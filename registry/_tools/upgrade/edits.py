@@ -3,13 +3,21 @@
 import difflib
 
 from registry._model import Target, split_path
-from registry._source.definition import Definition
-from registry._source.edits import EditError
-from registry._source.matching import first_line
-from registry._source.reader import Reader
-from registry._source.recompile import rehearsed
-from registry._source.things import Builtin, Class, Function, Generated, Module, Value, is_none
-from registry._source.uses import Def
+from registry._source.edit.edits import EditError
+from registry._source.edit.matching import first_line
+from registry._source.edit.recompile import rehearsed
+from registry._source.reader.definition import Definition
+from registry._source.reader.reader import Reader
+from registry._source.reader.things import (
+    Builtin,
+    Class,
+    Function,
+    Generated,
+    Module,
+    Value,
+    is_none,
+)
+from registry._source.syntax.uses import Def
 from registry._tools.upgrade.report import Assessment, Weight
 
 
@@ -48,7 +56,9 @@ def _outcomes(reader: Reader, target: Target, found: Definition) -> list[str | E
 
 def _refuse_inherited(reader: Reader, path: str, defined: str) -> None:
     (*outer, name), key = split_path(path)
-    for owner in reader.resolve(".".join(outer)) if outer and key is None else ():
+    is_member = outer and key is None
+    owners = reader.resolve(".".join(outer)) if is_member else []
+    for owner in owners:
         if isinstance(owner, Class) and not (
             owner.flow.binds(name)
             or owner.scope.flow.binds(f"{owner.node.name}.{name}")
@@ -66,6 +76,6 @@ def _diff(target: Target, thing: Module | Class | Function | Value | Generated |
     if not (isinstance(thing, Function) and isinstance(thing.node, Def)):
         raise EditError("It is not written as a `def`, so it cannot be edited. Replace or wrap it.")
     old, using = thing.scope.module.text, {name: name for name in target.using}
-    new = rehearsed(old, first_line(thing.node), thing.node.name, target.source, using)
+    new = rehearsed(old, first_line(thing.node), thing.node.name, target.replacement, using)
     lines = difflib.unified_diff(old.split("\n"), new.split("\n"), thing.name, "edited", n=2)
     return "\n".join(line.rstrip() for line in lines).rstrip()

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from registry._manifest.lockfile import LockedTarget
 from registry._model import Target
-from registry._source.families import Family
-from registry._source.things import Unknown
+from registry._source.reader.families import Family
+from registry._source.reader.things import Unknown
 from registry._tools.upgrade.compare import NOT_LOCKED, since
 from registry._tools.upgrade.report import Assessment, Weight
 
@@ -27,9 +27,10 @@ def untested(target: Target, family: Family) -> str | None:
     """A sentence, if `tested_references` keeps the target from being bound."""
     if not target.tested_references or family.reference in (None, *target.tested_references):
         return None
+    patched = "only its variants are" if target.variants else "nothing is"
     return (
         f"The reference {target.like} has the digest {family.reference}, which is not in "
-        "`tested_references`, so nothing is patched. Test the patch on it, then add the digest."
+        f"`tested_references`, so {patched} patched. Test the patch on it, then add the digest."
     )
 
 

@@ -17,7 +17,7 @@ from packaging.version import Version
 from registry._errors import LockError
 
 
-def download(requirement: Requirement, folder: Path, *, patient: bool = True) -> Path:
+def download(requirement: Requirement, folder: Path, *, waits_for_index: bool = True) -> Path:
     """A wheel that meets the requirement, for this Python and platform if there is one."""
     wanted = f"{requirement.name}{requirement.specifier}"
     if requirement.url:
@@ -29,7 +29,7 @@ def download(requirement: Requirement, folder: Path, *, patient: bool = True) ->
         wanted = requirement.url
     log = folder / "pip.log"
     options = ["--dest", str(folder), "--log", str(log)]
-    if not patient:
+    if not waits_for_index:
         options += ["--retries", "0", "--timeout", "10"]
     failure = _pip([*options, wanted])
     if failure and (foreign := _foreign_wheel(requirement, log)):

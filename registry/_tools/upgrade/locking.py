@@ -2,19 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from registry._manifest.lockfile import Lock, LockedTarget, long_key
 from registry._model import ALTERNATIVE, Manifest, Patch, Target
-from registry._patterns import is_pattern
-from registry._source.definition import Definition, define
-from registry._source.families import Family
-from registry._source.fingerprint import fingerprint
-from registry._source.things import Absent, Unknown
+from registry._modules import prefixes
+from registry._patterns import is_pattern, matches
+from registry._source.reader.definition import Definition, define
+from registry._source.reader.families import Family
+from registry._source.reader.things import Absent, Unknown
+from registry._source.syntax.fingerprint import fingerprint
 from registry._tools.upgrade import ranges
 from registry._tools.upgrade.diffs import remember
+from registry._tools.upgrade.replacements import renamed_parameters
 from registry._tools.upgrade.upstream import Origin, Upstream
 
 
@@ -70,17 +72,22 @@ def build_lock(
         else:
             # An entry without its reference would let any later reference bind in silence.
             if not (family and family.obstacle and key in old.targets):
-                entries[key] = _entry(upstream, target, found, family)._replace(manifest=owner)
+                entry = _entry(upstream, target, found, family)
+                renamed = _renamed(manifest, upstream, target.path, target.like)
+                entries[key] = entry._replace(manifest=owner, renamed=renamed)
             for path in _with_own_entries(entries[key]):
                 if path not in declared or path not in entries:
                     match = _entry(
                         upstream, target._replace(path=path), define(upstream.reader, path)
                     )
-                    entries[path] = match._replace(manifest=owner)
+                    renamed = _renamed(manifest, upstream, path, None)
+                    entries[path] = match._replace(manifest=owner, renamed=renamed)
             if is_absent:
                 outcomes[key] = Outcome(key, "created" if target.create else "missing", cause)
+            elif cause:
+                outcomes[key] = Outcome(key, "unknown", cause)
             else:
-                outcomes[key] = Outcome(key, "unknown" if cause else "locked", cause)
+                outcomes[key] = Outcome(key, "locked", _accepted(key, entries))
     needed = declared.union(k for k, e in entries.items() if e.manifest not in (owner, None))
     needed.update(*(_with_own_entries(entries[key]) for key in needed & entries.keys()))
     kept = {key: entry for key, entry in entries.items() if key in needed}
@@ -110,6 +117,39 @@ def _entry(
         entry = entry_for(found, origin)
     remember(found)
     return entry._replace(reference=family.reference, matches=family.members) if family else entry
+
+
+def _renamed(
+    manifest: Manifest, upstream: Upstream, path: str, like: str | None
+) -> tuple[str, ...] | None:
+    """The parameters that replacements call something else. A path's patches share its entry."""
+    found: set[str] = set()
+    for patch in manifest.patches.values():
+        for target in patch.targets:
+            if target.like != like:
+                continue
+            if target.path == path or (not like and _is_match(path, target.path)):
+                model = like if like and is_pattern(path) else path
+                theirs = upstream.define(target._replace(path=model))
+                found |= renamed_parameters(upstream.reader_for(patch), target, theirs)
+    return tuple(sorted(found)) or None
+
+
+def _is_match(path: str, pattern: str) -> bool:
+    """Any beginning of the path may be its module."""
+    if not is_pattern(pattern):
+        return False
+    modules = prefixes(path.split("."))[:-1]
+    return any(matches(pattern, module, path.removeprefix(f"{module}.")) for module in modules)
+
+
+def _accepted(key: str, entries: Mapping[str, LockedTarget]) -> str:
+    """A sentence on the renamed parameters in an entry and in those of its matches, if any."""
+    paths = (key, *_with_own_entries(entries[key]))
+    renamed = sorted({pair for path in paths for pair in entries[path].renamed or ()})
+    if not renamed:
+        return ""
+    return f"the replacement has {', '.join(renamed)}. A caller that passes it by name will fail."
 
 
 def _with_own_entries(entry: LockedTarget) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from registry._errors import LockError
-from registry._source.finder import COMPILED
+from registry._source.reader.finder import COMPILED
 from registry._tools.upgrade.fetch import download
 
 Progress = Callable[[str], None]
@@ -43,8 +43,10 @@ def obtain(given: str, scratch: Path, progress: Progress) -> Release:
     return fetch(requirement, work)
 
 
-def fetch(requirement: Requirement, work: Path, *, patient: bool = True) -> Release:
-    return _from_wheel(str(requirement), download(requirement, work, patient=patient), work)
+def fetch(requirement: Requirement, work: Path, *, waits_for_index: bool = True) -> Release:
+    return _from_wheel(
+        str(requirement), download(requirement, work, waits_for_index=waits_for_index), work
+    )
 
 
 def _requirement(given: str) -> Requirement:

@@ -2,18 +2,23 @@
 
 import ast
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from inspect import Parameter, Signature
 
 from registry._model import Target
 from registry._modules import package_of
 from registry._signatures import without_receiver
-from registry._source.definition import Definition, define
-from registry._source.flow import Flow, last_name
-from registry._source.homes import Homes
-from registry._source.reader import Reader
-from registry._source.returns import results
-from registry._source.signatures import declared, refused_call, signature_of
-from registry._source.things import (
+from registry._source.reader.definition import Definition, define
+from registry._source.reader.homes import Homes
+from registry._source.reader.reader import Reader
+from registry._source.reader.returns import results
+from registry._source.reader.signatures import (
+    declared,
+    refused_call,
+    signature_of,
+    with_upstream_names,
+)
+from registry._source.reader.things import (
     Absent,
     Builtin,
     Class,
@@ -24,6 +29,7 @@ from registry._source.things import (
     Unknown,
     Value,
 )
+from registry._source.syntax.flow import Flow, last_name
 from registry._tools.upgrade.report import Assessment, Weight
 
 # Decorators known to leave the parameters as they are.
@@ -39,42 +45,57 @@ def check_replacement(
     options: Collection[str],
     *,
     partly_installed: bool,
-) -> Assessment | None:
+) -> list[Assessment]:
     """What is wrong or cannot be told. `partly_installed`: the patch needs an absent package."""
-    name = target.reference
+    name = target.import_path
     if name is None:
-        return None
+        return []
     found = define(reader, name, module=target.action == "module")
     if isinstance(found.obstacle, Absent):
         hint = Homes(reader).hint(name, found.obstacle)
-        detail = f"The replacement {name} is missing: {found.obstacle.cause}.{hint}"
-        return Assessment("missing", detail, Weight.MISSING)
+        return [_missing(f"The replacement {name} is missing: {found.obstacle.cause}.{hint}")]
     if found.obstacle:
         if not partly_installed and reader.module(top := package_of(name)) is None:
             detail = (
                 f"The replacement {name} is missing: there is no module {top!r} beside the "
                 "manifest or installed. If only other machines have it, name it in 'when.packages'."
             )
-            return Assessment("missing", detail, Weight.MISSING)
+            return [_missing(detail)]
         if found.known and not upstream.signatures and target.action != "wrap":
-            return None  # it exists, and there are no calls to compare
-        return _unknown(name, found.obstacle)
+            return []  # it exists, and there are no calls to compare
+        return [_unknown(name, found.obstacle)]
     if target.action == "module":
-        if found.kind == "module":
-            return None
-        return Assessment("missing", f"The replacement {name} is not a module.", Weight.MISSING)
+        is_module = found.kind == "module"
+        return [] if is_module else [_missing(f"The replacement {name} is not a module.")]
     if target.action == "wrap":
-        faults = filter(None, _wrapper_faults(name, found, upstream, options))
-        return max(faults, key=lambda fault: fault.weight, default=None)
+        return list(filter(None, _wrapper_faults(name, found, upstream, options)))
     return _check_calls(reader, name, found, upstream)
+
+
+def renamed_parameters(reader: Reader, target: Target, upstream: Definition) -> set[str]:
+    """What locking accepts of a replacement, each as `upstream's name as its own`."""
+    faults = check_replacement(reader, target, upstream, (), partly_installed=True)
+    return {pair for fault in faults for pair in fault.renamed}
+
+
+def unless_accepted(fault: Assessment, accepted: Collection[str]) -> Assessment:
+    """A mere remark in the place of a fault, if the lock has accepted the names that make it."""
+    if not fault.renamed:
+        return fault
+    if all(pair in accepted for pair in fault.renamed):
+        return Assessment("ok", f"The replacement has {', '.join(fault.renamed)}, as locked.")
+    names = " or ".join(repr(pair.partition(" ")[0]) for pair in fault.renamed)
+    advice = f"If no caller passes {names} by name, 'patch-registry lock' accepts that."
+    return replace(fault, detail=f"{fault.detail} {advice}")
 
 
 def check_using(reader: Reader, target: Target, *, partly_installed: bool) -> Iterator[Assessment]:
     """The names that an edit is `using` are replacements with no calls to compare."""
     for name, source in target.using.items():
         alone = Target(target.path, "replace", source)
-        if fault := check_replacement(
-            reader, alone, Definition("unknown"), (), partly_installed=partly_installed
+        no_calls = Definition("unknown")
+        for fault in check_replacement(
+            reader, alone, no_calls, (), partly_installed=partly_installed
         ):
             yield Assessment(fault.state, f"`using` {name}: {fault.detail}", fault.weight)
 
@@ -97,24 +118,26 @@ def undeclared_options(function: Definition, options: Collection[str]) -> str | 
 
 def _check_calls(
     reader: Reader, name: str, found: Definition, upstream: Definition
-) -> Assessment | None:
+) -> list[Assessment]:
     if not upstream.signatures:
-        return None
+        return []
     main = found.known[0]
     if isinstance(main, Module) or (
         isinstance(main, Value) and isinstance(main.node, ast.Constant)
     ):
-        return _unfit(f"The replacement {name} is a {found.kind}, which cannot be called.")
+        return [_unfit(f"The replacement {name} is a {found.kind}, which cannot be called.")]
     signatures = found.signatures
     if isinstance(main, Class) and not signatures:
         signatures = _inherited_constructor(reader, main)
     if not signatures:
-        return _unknown(name, Unknown("source does not show its parameters"))
+        return [_unknown(name, Unknown("source does not show its parameters"))]
     if found.kind == "classmethod" and upstream.kind != "classmethod":
         signatures = tuple(map(without_receiver, signatures))
     decorators = main.decorators if isinstance(main, Function) else ()
-    fault = _compare(f"The replacement {name}", signatures, decorators, upstream)
-    return fault or _renamed_keywords(name, signatures[0], upstream.signatures[0])
+    faults = list(_compare(f"The replacement {name}", signatures, decorators, upstream))
+    if remark := _renamed_keywords(name, signatures[0], upstream.signatures[0]):
+        faults.append(remark)
+    return faults
 
 
 def _renamed_keywords(name: str, ours: Signature, theirs: Signature) -> Assessment | None:
@@ -164,7 +187,9 @@ def _wrapper_faults(
         for inner in _returned(factory.node):
             decorators = tuple(getattr(inner, "decorator_list", ()))
             signatures = tuple(filter(None, [declared(inner)]))
-            yield _compare(f"The function that {name} returns", signatures, decorators, upstream)
+            yield from _compare(
+                f"The function that {name} returns", signatures, decorators, upstream
+            )
 
 
 def _returns_nothing(name: str, factory: Function) -> Assessment | None:
@@ -199,7 +224,8 @@ def _compare(
     signatures: tuple[Signature, ...],
     decorators: tuple[ast.expr, ...],
     upstream: Definition,
-) -> Assessment | None:
+) -> Iterator[Assessment]:
+    """A fault for each of upstream's branches whose calls none of `signatures` can take."""
     for theirs in upstream.signatures:
         original = upstream.known[0]
         receiver = (
@@ -214,8 +240,15 @@ def _compare(
             f"{subject} cannot take a call that upstream accepts: {refusals[0]}. "
             f"It takes {signatures[0]}, and upstream takes {theirs}."
         )
-        return _unfit(detail, decorators)
-    return None
+        fault = _unfit(detail, decorators)
+        alike, renamed = with_upstream_names(theirs, signatures[0], receiver=receiver)
+        if not refused_call(theirs, alike, receiver=receiver):
+            fault = replace(fault, renamed=tuple(f"{old} as {new}" for old, new in renamed.items()))
+        yield fault
+
+
+def _missing(detail: str) -> Assessment:
+    return Assessment("missing", detail, Weight.MISSING)
 
 
 def _unfit(detail: str, decorators: tuple[ast.expr, ...] = ()) -> Assessment:

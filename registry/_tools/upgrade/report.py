@@ -26,6 +26,7 @@ class Assessment:
     state: State
     detail: str
     weight: Weight = Weight.NONE
+    renamed: tuple[str, ...] = ()  # if these names of parameters are all that is wrong
 
 
 @dataclass

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from registry._bundle import BUILTIN_MANIFEST
 from registry._errors import LockError
 from registry._model import Manifest, Patch, Target, split_path
-from registry._patterns import is_pattern
-from registry._source.definition import Definition, define
-from registry._source.families import Families, Family
-from registry._source.finder import Finder
-from registry._source.homes import Homes
-from registry._source.reader import Reader
-from registry._source.things import Module, Value
+from registry._patterns import is_pattern, literal_start
+from registry._plan.local_modules import LocalModules, predicates_of, replacements_of
+from registry._source.reader.definition import Definition, define
+from registry._source.reader.families import Families, Family
+from registry._source.reader.finder import Finder
+from registry._source.reader.homes import Homes
+from registry._source.reader.reader import Reader
+from registry._source.reader.things import Module, Value
 from registry._tools.upgrade import ranges
 from registry._tools.upgrade.releases import Release, name_of
 from registry._versions import overrides
@@ -52,49 +52,54 @@ class Upstream:
             if (name := name_of(one))
         }
         # A module that the release has dropped must not be found in the installed one.
-        self._pinned: dict[str, tuple[str, ...]] = {
+        self._only_in: dict[str, tuple[str, ...]] = {
             top: () for name in self._given for top in _installed_modules(name)
         }
         given: dict[str, tuple[str, ...]] = {}
         for release in releases:
             for top, folders in release.modules.items():
                 given[top] = (*folders, *given.get(top, ()))
-        self._pinned.update(given)
-        self._pinned.pop("registry", None)
+        self._only_in.update(given)
+        self._only_in.pop("registry", None)
+        self.tops = {*map(_top, self._paths), *given}  # the top-level packages under examination
         self._folders = manifest.folders
-        self.reader = Reader(Finder(self._pinned, last=self._folders))
+        self.reader = Reader(Finder(self._only_in, last=self._folders))
         self.homes = Homes(self.reader)
         self.families = Families(self.reader)
-        self._readers: dict[str, Reader] = {}
+        self._readers: dict[object, Reader] = {}
         self._origins: dict[Module, Origin] = {}
         self._versions: dict[str, str | None] = {}
 
     def define(self, target: Target) -> Definition:
         """For a pattern, that is the module or class that its parts without wildcards name."""
         if is_pattern(target.path):
-            return define(self.reader, target.path.partition("*")[0].rpartition(".")[0])
+            return define(self.reader, literal_start(target.path))
         return define(self.reader, target.path, module=target.action == "module")
 
     def family(self, target: Target) -> Family | None:
         """None for a plain path without `like`."""
         is_family = is_pattern(target.path) or target.like
-        return self.families.survey(target.path, target.like) if is_family else None
+        if not is_family:
+            return None
+        return self.families.survey(target.path, target.like, target.variants)
 
     def reader_for(self, patch: Patch) -> Reader:
-        """Reads as a patch imports its replacements: from beside its manifest first."""
-        if patch.file is None or patch.file == BUILTIN_MANIFEST:
+        """Reads as `apply` imports: only a module that the patch names is first looked for beside
+        the manifest, and none is for a manifest in a package."""
+        local = LocalModules(self._folders)
+        local.add(patch, [*replacements_of(patch), *predicates_of(patch)])
+        targeted = set(map(_top, self._paths))
+        beside = {top: (folder,) for top, folder in local.found.items() if top not in targeted}
+        if not beside:
             return self.reader
-        folder = os.path.dirname(patch.file)
-        if folder not in self._readers:
-            own = {name.partition(".")[0] for name in os.listdir(folder)}
-            own -= {_top(path) for path in self._paths}
-            pinned = {top: roots for top, roots in self._pinned.items() if top not in own}
-            self._readers[folder] = Reader(Finder(pinned, first=[folder, *self._folders]))
-        return self._readers[folder]
+        key = frozenset(beside.items())
+        if key not in self._readers:
+            self._readers[key] = Reader(Finder(self._only_in | beside, last=self._folders))
+        return self._readers[key]
 
     def is_given(self, path: str) -> bool:
         """Whether a path is read from one of the releases."""
-        return _top(path) in self._pinned
+        return _top(path) in self._only_in
 
     def bears_on(self, target: Target) -> bool:
         return self.is_given(target.path) or self.is_given(target.like or target.path)

@@ -33,5 +33,5 @@ def _start():
 try:
     _run_the_shadowed_one()
 finally:
-    if os.environ.get("PATCH_REGISTRY_STATE"):
+    if os.environ.get("PATCH_REGISTRY_STATE", os.environ.get("PYTHON_PATCH_REGISTRY")):
         _start()

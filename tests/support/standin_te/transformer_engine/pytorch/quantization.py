@@ -18,6 +18,12 @@ def current_recipe():
     return _recipes[-1]
 
 
+class FP8GlobalStateManager:
+    @staticmethod
+    def is_fp8_enabled():
+        return current_recipe() is not None
+
+
 @contextmanager
 def fp8_autocast(enabled=True, fp8_recipe=None):
     supported, reason = check_fp8_support()

@@ -1,0 +1,1 @@
+"""Hearing of imports, and importing a replacement in the middle of one."""

@@ -1,0 +1,1 @@
+"""From a function and its edits to the code that it is to run."""

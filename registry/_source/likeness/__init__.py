@@ -1,0 +1,1 @@
+"""Whether two definitions have the same code, for `like`."""

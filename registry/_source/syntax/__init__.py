@@ -1,0 +1,1 @@
+"""Facts about syntax trees, which the other parts of `_source` share."""
