@@ -87,8 +87,8 @@ def _counting(function: Function, counter: Counter, call: Function) -> Any:
     return functools.wraps(function)(plain)
 
 
-class _Unbound:
-    """Stands for a callable that gets no `self` on a class, such as a builtin. A function would."""
+class _CountedCallable:
+    """Stands for a builtin, or the like. On a class it gets no `self`, where a function would."""
 
     def __init__(self, function: Function, counted: Function) -> None:
         functools.update_wrapper(self, function)
@@ -98,7 +98,7 @@ class _Unbound:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._counted(*args, **kwargs)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "_Unbound":
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_CountedCallable":
         return self  # the calls of a model's copy count too
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -106,7 +106,7 @@ class _Unbound:
         return operator.getitem, ([self._function], 0)
 
 
-class _BindingPartial(_Unbound):
+class _CountedPartial(_CountedCallable):
     """From Python 3.14, a partial on a class gets `self`."""
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
@@ -126,9 +126,9 @@ def counted_callable(
         method = functools.wraps(function.__func__)(lambda _, /, *a, **k: counted(*a, **k))
         return MethodType(method, function.__self__)
     if not binds(function):
-        counted = _Unbound(function, counted)
+        counted = _CountedCallable(function, counted)
     elif isinstance(function, functools.partial):
-        counted = _BindingPartial(function, counted)
+        counted = _CountedPartial(function, counted)
     for name in dir(function):  # such as lru_cache's `cache_clear`
         if not name.startswith("__") and hasattr(function, name):
             setattr(counted, name, getattr(function, name))
