@@ -6,6 +6,7 @@ from types import FunctionType
 from typing import Any
 
 from registry._errors import ManifestError
+from registry._model import Manifest
 
 UNSET: Any = object()
 _HAND_TYPED = 20  # a longer mapping is `vars(args)`, in which many names are alike
@@ -117,6 +118,25 @@ def is_equal_option(given: Any, wanted: Any) -> bool:
     if are_texts and isinstance(one, float):
         return bool(plain(given) == plain(wanted))
     return bool(one == other)
+
+
+def has_quoted_decimal(manifest: Manifest, name: str) -> bool:
+    """Whether a default of this option, or a condition on it, has a text such as "8.10"."""
+    values = [manifest.options.get(name)]
+    for profile in manifest.profiles.values():
+        values.append(profile.options.get(name))
+    for patch in manifest.patches.values():
+        for block in patch.blocks():
+            values.append(block.get("options", {}).get(name))
+    return _holds_quoted_decimal(values)
+
+
+def _holds_quoted_decimal(value: Any) -> bool:
+    if isinstance(value, Mapping):  # a test such as {ne: "8.10"}
+        value = list(value.values())
+    if isinstance(value, list):
+        return any(map(_holds_quoted_decimal, value))
+    return isinstance(value, str) and "." in value and isinstance(comparable(value), float)
 
 
 def is_on(value: Any) -> bool:

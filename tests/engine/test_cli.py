@@ -74,6 +74,24 @@ def test_option_values():
     assert parse_options(pairs) == expected
 
 
+@pytest.mark.parametrize("test", ["'8.10'", "['8.10', '9.0']", "{not_in: ['8.1']}"])
+@pytest.mark.parametrize(("typed", "is_met"), [("8.10", True), ("8.1", False)])
+def test_an_option_that_a_condition_has_as_text_stays_as_typed(project, test, typed, is_met):
+    project.manifest(f"patches: {{fix: {{env: {{A: b}}, when: {{options: {{kit: {test}}}}}}}}}")
+    report = json.loads(project.cli("plan", "-o", f"kit={typed}", "--json").stdout)
+    assert (report["patches"][0]["state"] != "skipped") is is_met
+
+
+def test_an_option_whose_default_is_a_number_in_quotes_stays_as_typed(project):
+    project.manifest("""
+        options: {kit: "8.0", share: auto, rate: 0.5}
+        profiles: {new: {options: {driver: "25.2"}}}
+    """)
+    pairs = ["kit=8.10", "driver=25.10", "share=0.50", "rate=0.10"]
+    options = parse_options(pairs, str(project.root / "patches.yaml"))
+    assert options == {"kit": "8.10", "driver": "25.10", "share": 0.5, "rate": 0.1}
+
+
 def test_misspelt_option_is_not_silent(project):
     project.manifest("options: {digits: 2}\npatches: {fix: {env: {A: b}}}")
     assert "Did you mean 'digits'?" in project.cli("plan", "-o", "digts=3").stderr

@@ -39,17 +39,26 @@ def print_json(data: Any) -> None:
     print(json.dumps(data, indent=2))
 
 
-def parse_options(pairs: list[str] | None) -> dict[str, Any]:
-    """Numbers, booleans and [lists] are read as in a manifest. Anything else is text."""
+def parse_options(pairs: list[str] | None, manifest: str | None = None) -> dict[str, Any]:
+    """Numbers, booleans and [lists] are read as in a manifest. Anything else is text.
+
+    So is a decimal for an option that the manifest has in quotes: release 8.10 is not 8.1.
+    """
+    from registry._manifest import load
     from registry._manifest.document import Document
+    from registry._plan.options import has_quoted_decimal
 
     options: dict[str, Any] = {}
     for pair in pairs or ():
         key, equals, text = pair.partition("=")
-        if not (key.strip() and equals):
+        name = key.strip()
+        if not (name and equals):
             raise ManifestError(f"-o takes KEY=VALUE, not {pair!r}.")
-        options[key.strip()] = text
+        value: Any = text
         if re.fullmatch(r"\[.*\]|[-+.]?\w[\w.+-]*", text):
             with suppress(ManifestError):  # `[a-z]+[0-9]` only looks like a list
-                options[key.strip()] = Document(f"-o {key}", text).data
+                value = Document(f"-o {name}", text).data
+        if isinstance(value, float) and has_quoted_decimal(load(manifest), name):
+            value = text
+        options[name] = value
     return options

@@ -35,7 +35,7 @@ def plan_for(
     if disable:
         os.environ[DISABLE] = ",".join(as_names([*listed_in(DISABLE), *disable]))
     own = [name for name in as_names(disable) if "/" not in name and "." not in name]
-    read = partial(read_request, profiles, manifest, parse_options(options), enable)
+    read = partial(read_request, profiles, manifest, parse_options(options, manifest), enable)
     # MindSpeed registers bare modules too, whose ids have no dot.
     request = read([name for name in own if not name.isidentifier()])
     has_manager = any(t.path == MINDSPEED_MANAGER for p in request.patches for t in p.targets)

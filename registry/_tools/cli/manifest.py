@@ -86,7 +86,8 @@ def plan(
     from registry._runtime.status import forecast
 
     try:
-        planned = make_plan(read_request(profile, manifest, parse_options(option), enable, disable))
+        options = parse_options(option, manifest)
+        planned = make_plan(read_request(profile, manifest, options, enable, disable))
     except (ConflictError, ConstraintError) as refusal:
         print(refusal, file=sys.stderr)
         raise typer.Exit(1 if check else 2) from None
@@ -119,7 +120,7 @@ def explain(
     if not found:
         near = suggest(patch_id, declared.patches)
         raise ManifestError(f"{declared.file}: there is no patch {patch_id!r}.{near}")
-    facts = explanation(declared, found[0], as_names(profile), parse_options(option))
+    facts = explanation(declared, found[0], as_names(profile), parse_options(option, manifest))
     if as_json:
         print_json(facts)
     else:
