@@ -54,6 +54,8 @@ class FusedNorm(torch.autograd.Function):
         unit, scale, weight = ctx.saved_tensors
         if ctx.fault == "ignores upstream":
             upstream = torch.ones_like(upstream)
+        if ctx.fault == "ignores strides":  # as a kernel that is given only a pointer
+            upstream = upstream.as_strided(unit.shape, unit.stride())
         scaled = upstream.float() * weight
         along = 0 if ctx.fault == "no projection" else (scaled * unit).mean(-1, keepdim=True)
         rows = upstream * unit
@@ -74,6 +76,7 @@ class FusedNorm(torch.autograd.Function):
         ("last row", "the gradient of self.weight is off by"),
         ("5% more", "the gradient of self.weight is off by"),
         ("no weight", "the gradient of self.weight is missing"),
+        ("ignores strides", "if the upstream gradient is not contiguous, the gradient of self."),
     ],
 )
 def test_a_hand_written_backward_pass(fault, detail):
@@ -306,6 +309,20 @@ def test_a_call_whose_backward_pass_could_not_run_never_agrees():
     (trial,) = compared(fused, attention, [trained(2, 128, 64) for _ in "qkv"])
     assert trial.agrees is None
     assert "ZeroDivisionError" in trial.detail
+
+
+def test_a_backward_pass_that_refuses_a_strided_gradient_is_judged_on_a_plain_one():
+    def fused(x):
+        def insist(upstream):
+            assert upstream.is_contiguous()
+
+        found = x + x
+        found.register_hook(insist)
+        return found
+
+    (trial,) = compared(fused, lambda x: x * 2, [trained(4, 64)])
+    assert (trial.agrees, trial.backward_error) == (True, 0)
+    assert trial.speedup
 
 
 def test_inference_mode():

@@ -142,14 +142,29 @@ class _Experiment:
 
         verdict = judge.judge_rehearsal(found, self._nudged)
         self.trial = Trial(not verdict.difference, *verdict)
-        del found  # its memory is free for the timed runs
+        del found  # its memory is free for the further runs
         backward = verdict.backward_error is not None
+        if backward and not verdict.difference:
+            verdict = self._with_strided_gradient(judge, verdict)
+            self.trial = Trial(not verdict.difference, *verdict)
         time_original = partial(self._time, target.original, _ORIGINAL, judge, backward)
         time_replacement = partial(self._time, target.replacement, _REPLACEMENT, judge, backward)
         # Whichever goes first finds the processor's caches cold, so each is also timed second.
         original_seconds = time_original()
         seconds = min(time_replacement(), time_replacement())
         self._conclude(verdict, min(original_seconds, time_original()), seconds)
+
+    def _with_strided_gradient(self, judge: Judge, verdict: Verdict) -> Verdict:
+        """Later layers choose the gradient's layout, so a backward pass must be right for any."""
+        try:
+            found = Rehearsal(self._target.replacement, _REPLACEMENT, self._copies(), strided=True)
+            strided = judge.judge_gradients(found, self._nudged)
+        except Incomparable:
+            return verdict  # a kernel that refuses the layout stops a job, and does not mislead it
+        if not strided.difference:
+            return verdict
+        difference = f"if the upstream gradient is not contiguous, {strided.difference}"
+        return Verdict(difference, verdict.forward_error, strided.backward_error)
 
     def _copies(self) -> Copies:
         return Copies(self._call, self._target.needs)

@@ -68,16 +68,22 @@ class Judge:
         errors = _largest(forward), _largest(backward)
 
         if not differences and (_too_far(forward) or _too_far(backward)):
-            # A nudge to what the call updates would dwarf a small step, and excuse a wrong one.
-            inputs = self._expected.copies.inputs.values()
-            updated = {id(one.source) for one in inputs if _was_written(one)}
-            noise = nudged(_NUDGE * self._rounding(matching), updated)
-            self._excuse(forward, backward, noise)
+            self._excuse(forward, backward, self._noise(matching, nudged))
         differences += _too_far(forward) + _too_far(backward)
+        differences += self._views_for_copies(matching, found)
         obstacle = obstacle or self._hook_of_only_one(found)
         if obstacle and not differences:
             raise Incomparable(obstacle)
         return Verdict(_first(differences), *errors)
+
+    def judge_gradients(self, found: Rehearsal, nudged: Nudged) -> Verdict:
+        """For a further rehearsal of a call whose forward pass has agreed."""
+        matching = self.match(found.outcome)
+        backward = self._backward(matching, found)
+        error = _largest(backward)
+        if _too_far(backward):
+            self._excuse({}, backward, self._noise(matching, nudged))
+        return Verdict(_first(_too_far(backward)), backward_error=error)
 
     def match(self, found: Outcome) -> Matching:
         return Matching(found, self._expected.outcome, self._private)
@@ -94,6 +100,16 @@ class Judge:
             if theirs.grad_fn is not None and not ours.requires_grad:
                 lost.append(f"{path} has left the autograd graph, so no gradient flows through it")
         return lost
+
+    def _views_for_copies(self, matching: Matching, found: Rehearsal) -> list[str]:
+        """A caller that writes to such a result would change the argument too."""
+        views = []
+        for path, ours, theirs in matching.tensors():
+            if not path.startswith(RESULT) or _input_under(theirs, self._expected):
+                continue
+            if given := _input_under(ours, found):
+                views.append(f"{path} shares memory with {given.path}, and the original's does not")
+        return views
 
     def _forward(self, matching: Matching) -> Distances:
         distances = {}
@@ -137,6 +153,12 @@ class Judge:
         trained = [one.copy.dtype for one in inputs.values() if one.leaf is not None]
         return max(self._tolerance.rounding, rounding_of([*made, *trained]))
 
+    def _noise(self, matching: Matching, nudged: Nudged) -> Rehearsal:
+        # A nudge to what the call updates would dwarf a small step, and excuse a wrong one.
+        inputs = self._expected.copies.inputs.values()
+        updated = {id(one.source) for one in inputs if _was_written(one)}
+        return nudged(_NUDGE * self._rounding(matching), updated)
+
     def _excuse(self, forward: Distances, backward: Distances, noise: Rehearsal) -> None:
         """Drop the distances that the original's own sensitivity to rounding explains."""
         matching = self.match(noise.outcome)
@@ -177,6 +199,17 @@ def _refuse_shared_memory(run: Rehearsal) -> None:
             for other in views:
                 if other is not one and overlap(one.source, other.source):
                     raise Incomparable(f"it writes to {one.path}, which overlaps {other.path}")
+
+
+def _input_under(tensor: Any, run: Rehearsal) -> Input | None:
+    """The input that a tensor is, or is a view of."""
+    from registry._tools.audit.tensors import storage_of
+
+    storage = storage_of(tensor)
+    for given in run.copies.inputs.values():
+        if storage and storage == storage_of(given.copy):
+            return given
+    return None
 
 
 def _was_written(given: Input) -> bool:

@@ -16,16 +16,23 @@ class Rehearsal:
     """`name` is how a report calls the function. Any failure is raised as `Incomparable`.
 
     The guard slows each operator down. A run to be timed goes without it, and so must repeat a
-    run that the guard has let through.
+    run that the guard has let through. With `strided`, the upstream gradients are not contiguous.
     """
 
     def __init__(
-        self, function: Function, name: str, copies: Copies, *, guarded: bool = True
+        self,
+        function: Function,
+        name: str,
+        copies: Copies,
+        *,
+        guarded: bool = True,
+        strided: bool = False,
     ) -> None:
         self.copies = copies
         self.seconds = 0.0
         self._name = name
         self._guarded = guarded
+        self._strided = strided
         self._leaves = {
             one.path: one.leaf for one in copies.inputs.values() if one.leaf is not None
         }
@@ -51,7 +58,9 @@ class Rehearsal:
         from registry._tools.audit import tensors
 
         outputs = {path: tensor for path, tensor in left.items() if self.is_output(path, tensor)}
-        upstream = [tensors.upstream_gradient(tensor, path) for path, tensor in outputs.items()]
+        upstream = []
+        for path, tensor in outputs.items():
+            upstream.append(tensors.upstream_gradient(tensor, path, strided=self._strided))
         for leaf in self._leaves.values():
             tensors.forget_gradient(leaf)
         if outputs:

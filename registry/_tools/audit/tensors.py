@@ -120,11 +120,17 @@ def on_host(tensor: Any) -> Any:
     return local(tensor.detach()).cpu().to_dense()
 
 
-def upstream_gradient(output: Any, path: str) -> Any:
-    """Random numbers that depend only on the path and the shape, so each run gets the same."""
+def upstream_gradient(output: Any, path: str, *, strided: bool) -> Any:
+    """Random numbers that depend only on the path and the shape, so each run gets the same.
+
+    `strided` leaves a gap after each. A kernel that takes no notice reads zeros there, and never
+    reads past the end of the memory.
+    """
     generator = torch.Generator().manual_seed(zlib.crc32(path.encode()))
     dtype = torch.complex64 if output.is_complex() else torch.float32
     gradient = torch.empty_like(output.detach())
+    if strided and _is_dense(gradient):
+        gradient = gradient.new_zeros((*gradient.shape, 2))[..., 0]
     own = local(gradient)
     own.copy_(torch.randn(own.shape, generator=generator, dtype=dtype, device="cpu"))
     return gradient
