@@ -54,9 +54,10 @@ def tallies(folder: Path) -> Iterator[Tally]:
 def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> dict[str, Any]:
     """`planned` are listed even if no process met them. `disabled` are the user's ids."""
     endings = _endings(folder)
-    totals = _totals(folder, planned)
+    counted = list(tallies(folder))
+    totals = _totals(counted, planned)
     totals += _matches_left_out(totals, endings)
-    special_calls = _special_calls(folder)
+    special_calls = _special_calls(counted)
     trials = _trials(folder) if Path(folder, MODE_FILE).read_text() == "compare" else None
     matched = {(total.row.patch, total.row.pattern) for total in totals}
 
@@ -86,10 +87,10 @@ def summarise(folder: Path, planned: Iterable[Row], disabled: Iterable[str]) -> 
     }
 
 
-def _totals(folder: Path, planned: Iterable[Row]) -> list[Tally]:
+def _totals(counted: list[Tally], planned: Iterable[Row]) -> list[Tally]:
     """Each target once, with the furthest that any process bound it and the calls of all."""
     totals = {row[:3]: Tally(row, UNBOUND, 0) for row in planned}
-    for row, binding, calls in tallies(folder):
+    for row, binding, calls in counted:
         if row.passed_on is not None or row.is_compiled:
             continue
         earlier = totals.get(row[:3], Tally(row, UNBOUND, 0))
@@ -97,10 +98,10 @@ def _totals(folder: Path, planned: Iterable[Row]) -> list[Tally]:
     return list(totals.values())
 
 
-def _special_calls(folder: Path) -> dict[Key, Counter[str | None]]:
+def _special_calls(counted: list[Tally]) -> dict[Key, Counter[str | None]]:
     """For each target, the calls that it passed on, by reason. Under None, those being compiled."""
     found: dict[Key, Counter[str | None]] = defaultdict(Counter)
-    for row, _, calls in tallies(folder):
+    for row, _, calls in counted:
         if row.passed_on is not None or row.is_compiled:
             found[row[:3]][row.passed_on] += calls
     return found

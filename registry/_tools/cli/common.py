@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import cache, partial
 from typing import Annotated, Any
 
 import typer
@@ -48,6 +49,7 @@ def parse_options(pairs: list[str] | None, manifest: str | None = None) -> dict[
     from registry._manifest.document import Document
     from registry._plan.options import has_quoted_decimal
 
+    declared = cache(partial(load, manifest))  # only a decimal needs it
     options: dict[str, Any] = {}
     for pair in pairs or ():
         key, equals, text = pair.partition("=")
@@ -58,7 +60,7 @@ def parse_options(pairs: list[str] | None, manifest: str | None = None) -> dict[
         if re.fullmatch(r"\[.*\]|[-+.]?\w[\w.+-]*", text):
             with suppress(ManifestError):  # `[a-z]+[0-9]` only looks like a list
                 value = Document(f"-o {name}", text).data
-        if isinstance(value, float) and has_quoted_decimal(load(manifest), name):
+        if isinstance(value, float) and has_quoted_decimal(declared(), name):
             value = text
         options[name] = value
     return options
