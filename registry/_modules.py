@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 ABSENT: Any = object()  # what a place holds when it holds nothing
+IMMUTABLE = 1 << 8  # in the `__flags__` of a class that takes no write, as most written in C
 
 # Modules whose body has run, although the import system has not yet marked them as done.
 finishing: set[str] = set()
@@ -52,6 +53,14 @@ def module_of(names: Any) -> str | None:
     """The name of the module in sys.modules whose globals these are, if they are any's."""
     name = names.get("__name__") if type(names) is dict else None
     return name if type(name) is str and namespace(sys.modules.get(name)) is names else None
+
+
+def found_under(module: str, qualname: str) -> Any:
+    """What an imported module has under a qualified name, going by dicts alone. Else None."""
+    found: Any = sys.modules.get(module)
+    for name in qualname.split("."):
+        found = namespace(found).get(name)
+    return found
 
 
 def inherited(classes: Sequence[type], name: str) -> Any:

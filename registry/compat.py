@@ -17,7 +17,8 @@ from registry._modules import package_of
 from registry._plan.registration import Dummy
 from registry._plan.request import Request
 from registry._plan.switches import as_names
-from registry._runtime.ledger import Entry, default_account, ledger
+from registry._runtime.entries import Entry
+from registry._runtime.ledger import default_account, ledger
 from registry._runtime.report import Report
 from registry._runtime.status import log_summary, report
 

@@ -22,9 +22,7 @@ from registry._plan.options import Options
 from registry._plan.plan import Plan, make_plan
 from registry._plan.request import Request
 from registry._runtime.commit import Arrangement, Commit
-from registry._runtime.entries import Account as Account
-from registry._runtime.entries import Entry as Entry
-from registry._runtime.entries import accounts, rulers_of, serials, swapped
+from registry._runtime.entries import Account, Entry, accounts, rulers_of, serials, swapped
 from registry._runtime.losses import warn_of_losses
 from registry._runtime.notices import (
     announce,

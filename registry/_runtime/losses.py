@@ -1,6 +1,5 @@
 """Naming, as the process ends, the patches that it did without. Nobody may ask for the status."""
 
-import os
 import sys
 from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING
@@ -34,5 +33,5 @@ def _is_left_to_workers(package: str) -> bool:
     """Whether this process is a launcher, which lacks a package that lies beside its script."""
     from registry._workers import state
 
-    folders = [folder for folder in state.read(state.SEARCH).split(os.pathsep) if folder]
+    folders = state.entries(state.SEARCH)
     return package not in sys.modules and PathFinder.find_spec(package, folders) is not None

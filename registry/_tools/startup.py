@@ -10,7 +10,8 @@ from typing import NoReturn
 from registry._errors import PatchError, describe
 from registry._log import is_first_rank, said, warn
 from registry._plan.request import Request
-from registry._runtime.ledger import Account, default_account, ledger, origin
+from registry._runtime.entries import Account
+from registry._runtime.ledger import default_account, ledger, origin
 from registry._runtime.status import log_summary
 from registry._workers import launchers, ray_jobs, state
 
@@ -27,8 +28,8 @@ def boot() -> None:
 
 
 def _start(inherited: state.State) -> None:
-    sys.path += (folder for folder in _listed(state.PATH) if folder not in sys.path)
-    said.update(_listed(state.SAID))
+    sys.path += (folder for folder in state.entries(state.PATH) if folder not in sys.path)
+    said.update(state.entries(state.SAID))
     borrowed = [folder for folder in _script_folders() if folder not in sys.path]
     sys.path += borrowed
 
@@ -98,10 +99,6 @@ def _start_recorders() -> None:
             import_module(f"registry._tools.{module}").start(folder)
 
 
-def _listed(variable: str) -> list[str]:
-    return [entry for entry in state.read(variable).split(os.pathsep) if entry]
-
-
 def _script_folders() -> list[str]:
     """Where this program may find packages once it runs, though they are not on sys.path yet.
 
@@ -112,7 +109,7 @@ def _script_folders() -> list[str]:
     own = [os.path.dirname(os.path.realpath(s)) for s in scripts if os.path.isfile(s)]
     with suppress(FileNotFoundError):  # the working directory may have been deleted
         own.append(os.getcwd())
-    folders = list(dict.fromkeys([*own, *_listed(state.SEARCH)]))
+    folders = list(dict.fromkeys([*own, *state.entries(state.SEARCH)]))
     os.environ[state.SEARCH] = os.pathsep.join(folders)
     return folders
 

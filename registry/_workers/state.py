@@ -83,6 +83,11 @@ def read(name: str) -> str:
     return os.environ.get(name, "").removesuffix(" ")
 
 
+def entries(name: str) -> list[str]:
+    """One of our variables that is a list, as PATH is."""
+    return [entry for entry in read(name).split(os.pathsep) if entry]
+
+
 def pack(name: str, value: Any) -> dict[str, str]:
     """A value as the variables `name`, `name_1` and so on, which no shell needs to quote."""
     packed = zlib.compress(json.dumps(_encode(value)).encode())

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from registry._tools.audit.comparison import Comparison, thread
+from registry._tools.audit.comparison import Comparison
+from registry._tools.audit.isolation import thread
 
 
 def declare(project, up, fixes, **tolerances):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from registry._errors import TargetError
-from registry._modules import is_module, namespace
+from registry._modules import IMMUTABLE, is_module, namespace
 
 if TYPE_CHECKING:
     from registry._binding.reach.shell import Shell
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 # Flags of a class:
 _CAN_BE_SUBCLASSED = 1 << 10
 _IS_WRITTEN_IN_PYTHON = 1 << 9
-_IS_IMMUTABLE = 1 << 8
 
 _scopes: "weakref.WeakSet[Scope]" = weakref.WeakSet()
 
@@ -88,7 +87,7 @@ def _refuse_unfit(one: object) -> None:
 
 def can_change_class(one: object) -> bool:
     flags = type(one).__flags__
-    is_mutable = flags & _IS_WRITTEN_IN_PYTHON and not flags & _IS_IMMUTABLE
+    is_mutable = flags & _IS_WRITTEN_IN_PYTHON and not flags & IMMUTABLE
     return bool(is_mutable and flags & _CAN_BE_SUBCLASSED)
 
 

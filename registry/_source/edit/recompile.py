@@ -179,13 +179,11 @@ def _compile(
 
     def pick(module: str | ast.Module) -> CodeType | None:
         futures = old.co_flags & _FUTURES
-        pending: list[CodeType] = [compile(module, filename, "exec", futures, dont_inherit=True)]
-        for code in pending:
+        for code in codes_in(compile(module, filename, "exec", futures, dont_inherit=True)):
             if (code.co_name, code.co_firstlineno) == (old.co_name, old.co_firstlineno):
                 # `types.coroutine` sets this flag after the function is compiled.
                 flags = code.co_flags | old.co_flags & inspect.CO_ITERABLE_COROUTINE
                 return code.replace(co_flags=flags)
-            pending += (const for const in code.co_consts if isinstance(const, CodeType))
         return None
 
     with warnings.catch_warnings():
@@ -202,6 +200,14 @@ def _compile(
         start = 0 if ast.get_docstring(function) is None else 1
         function.body[start:start] = _statements([f"{n}()" for n in first_calls], function.lineno)
         return pick(module)
+
+
+def codes_in(outer: CodeType) -> list[CodeType]:
+    """This code and all that is nested in it, the outermost first."""
+    codes = [outer]
+    for code in codes:  # which grows meanwhile
+        codes += (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return codes
 
 
 def _function_at(module: ast.Module, line: int) -> Any:

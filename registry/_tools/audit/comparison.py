@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 from registry._errors import describe
 from registry._tools.audit import isolation
 from registry._tools.audit.copies import Copies
-from registry._tools.audit.isolation import Incomparable, job_clock, unnoticed
-from registry._tools.audit.isolation import thread as thread
+from registry._tools.audit.isolation import Incomparable, job_clock, thread, unnoticed
 from registry._tools.audit.judgement import Judge, Verdict, readable
 from registry._tools.audit.matching import Outcome
 from registry._tools.audit.objects import Call

@@ -22,7 +22,7 @@ from types import (
 )
 from typing import Any, NamedTuple
 
-from registry._modules import is_module, namespace
+from registry._modules import found_under, is_module, namespace
 from registry._tools.audit.isolation import is_a
 from registry._tools.audit.objects import (
     COMPILED_CALL,
@@ -304,10 +304,7 @@ def _call_unhooked(layer: Any, path: str, called: list[str], /, *args: Any, **kw
 
 def _is_global(function: FunctionType) -> bool:
     """Whether its module has it under its name, so that it is part of the program."""
-    found: Any = sys.modules.get(function.__module__)
-    for name in function.__qualname__.split("."):
-        found = namespace(found).get(name)
-    return found is function
+    return found_under(function.__module__, function.__qualname__) is function
 
 
 def _is_bound(builtin: Any) -> bool:

@@ -16,8 +16,8 @@ from registry._binding.core.places import Attribute, Place
 from registry._binding.core.scope import Scope, can_change_class
 from registry._binding.core.wrappers import name_after
 from registry._binding.reach.shell import Shell
-from registry._modules import ABSENT, inherited
-from registry._tools.audit.isolation import IMMUTABLE, thread
+from registry._modules import ABSENT, IMMUTABLE, inherited
+from registry._tools.audit.isolation import thread
 
 Function = Callable[..., Any]
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from registry._modules import is_loading
 
-IMMUTABLE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, of a class written in C
 _CARD_TYPES = ("cuda", "xpu", "npu", "mlu", "musa")
 
 

@@ -7,8 +7,8 @@ from functools import partial
 from types import FunctionType, MemberDescriptorType, MethodType, NoneType, SimpleNamespace
 from typing import Any, NamedTuple
 
-from registry._modules import namespace
-from registry._tools.audit.isolation import IMMUTABLE, is_a
+from registry._modules import IMMUTABLE, namespace
+from registry._tools.audit.isolation import is_a
 
 SCALARS = (NoneType, int, float, complex, str, bytes, Enum)
 COMPILED_CALL = "_compiled_call_impl"  # if a torch layer has this, a call runs it and no hook

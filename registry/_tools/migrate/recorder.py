@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from registry import compat
-from registry._runtime.ledger import Entry, ledger
+from registry._runtime.entries import Entry
+from registry._runtime.ledger import ledger
 from registry._tools.migrate.naming import NoNameError, targets_of
 
 _RANKS = ("RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK")

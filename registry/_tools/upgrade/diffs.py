@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import os
 import re
 import tempfile
 from contextlib import suppress
@@ -15,6 +14,7 @@ from registry._errors import LockError
 from registry._manifest.lockfile import LockedTarget
 from registry._model import Manifest, Target
 from registry._source.reader.definition import Definition
+from registry._tools.cache import cache_folder
 from registry._tools.upgrade.releases import Progress, fetch
 from registry._tools.upgrade.upstream import Origin, Upstream
 
@@ -27,8 +27,7 @@ class Copy(NamedTuple):
 
 
 def _cached(digest: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "patch-registry", "definitions", re.sub(r"\W", "_", digest) + ".json")
+    return cache_folder("definitions") / (re.sub(r"\W", "_", digest) + ".json")
 
 
 def remember(found: Definition) -> None:

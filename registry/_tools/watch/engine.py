@@ -8,6 +8,7 @@ from registry._binding.core.places import Attribute
 from registry._binding.targets import edit
 from registry._modules import ABSENT, is_module
 from registry._runtime.ledger import ledger
+from registry._source.edit.recompile import codes_in
 from registry._tools.watch.history import Row
 from registry._tools.watch.places import Places
 from registry._tools.watch.rewriting import HOOK, compile_plain
@@ -45,18 +46,11 @@ def connect(after_change: Callable[[], None]) -> None:
 
 def _without_hook(code: CodeType) -> CodeType:
     """A function's code, as it is compiled outside `watch`."""
-    if not any(HOOK in inner.co_names for inner in _codes_in(code)):
+    if not any(HOOK in inner.co_names for inner in codes_in(code)):
         return code
     with open(code.co_filename, "rb") as file:
         module = compile_plain(file.read(), code.co_filename)
-    for plain in _codes_in(module):
+    for plain in codes_in(module):
         if (plain.co_name, plain.co_firstlineno) == (code.co_name, code.co_firstlineno):
             return plain.replace(co_flags=code.co_flags)
     return code
-
-
-def _codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes_in(constant)

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from types import FrameType, FunctionType
 from typing import Any
 
-from registry._modules import ABSENT, inherited, is_module, namespace, package_of
+from registry._modules import ABSENT, IMMUTABLE, inherited, is_module, namespace, package_of
 
 # Libraries that write on behalf of whoever calls them.
 HELPERS = ("unittest.mock", "mock", "wrapt", "_pytest.monkeypatch")
-_IMMUTABLE = 1 << 8  # in a class's `__flags__`
 
 # It is given the frame, the owner and the name before a write, and returns what to call after it.
 Observer = Callable[[FrameType, Any, str], Callable[[], None] | None]
@@ -63,7 +62,7 @@ hook = _Hook()
 
 def _can_be_patched(value: Any, name: str) -> bool:
     if issubclass(type(value), type):
-        return not value.__flags__ & _IMMUTABLE
+        return not value.__flags__ & IMMUTABLE
     if is_module(value):
         return True
     # Of other objects, only the methods of one that is as good as a module, such as `os.environ`.

@@ -12,6 +12,7 @@ from types import CodeType
 from typing import Any
 
 from registry._modules import finished_namespace, inherited, package_of
+from registry._tools.cache import cache_folder
 from registry._tools.watch import hook, rewriting
 
 _COMPILE = inherited(SourceFileLoader.__mro__, "source_to_code")
@@ -33,8 +34,7 @@ class GetCode:
         """`on_import` is told whether the module had to be compiled."""
         self._everything = everything
         self._on_import = on_import
-        home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        self._cache = Path(home, "patch-registry", "watch").absolute()
+        self._cache = cache_folder("watch").absolute()
         # `source_hash` differs between versions of Python, too.
         self._version = source_hash(Path(rewriting.__file__).read_bytes())
 

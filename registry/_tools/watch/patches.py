@@ -1,12 +1,11 @@
 """Which writes are patches, and who made them."""
 
-import sys
 from collections.abc import Iterator
 from types import FrameType, MethodType
 from typing import Any
 
 from registry._binding.core.places import Attribute
-from registry._modules import ABSENT, inherited, is_module, namespace, package_of
+from registry._modules import ABSENT, found_under, inherited, is_module, package_of
 from registry._tools.watch.history import Layer, is_code
 from registry._tools.watch.hook import HELPERS, belongs_to, module_of_owner, package_running
 
@@ -53,10 +52,7 @@ def _is_being_made(cls: type, frame: FrameType) -> bool:
 
     These run while the class's own package waits for them, and before its name leads to it.
     """
-    found: Any = sys.modules.get(module_of_owner(cls))
-    for name in cls.__qualname__.split("."):
-        found = namespace(found).get(name)
-    if found is cls:
+    if found_under(module_of_owner(cls), cls.__qualname__) is cls:
         return False
     # `abc` and `types` give their own name to a class that they make for someone else.
     if module_of_owner(cls) in ("abc", "types"):
