@@ -13,10 +13,10 @@ from registry import passed_on
 
 from .card import lacks_experts
 from .layers import Function
-from .operators import obstacle, operator, switch_off
+from .operators import obstacle, operator, refuse_second_derivative, switch_off
 
-# The backward pass begins with this operator, so its refusal of second derivatives serves for all.
-_unpermute = operator("npu_moe_token_unpermute", switch_off("npu-experts"))
+_WAY_OUT = switch_off("npu-experts")
+_unpermute = operator("npu_moe_token_unpermute", _WAY_OUT)
 
 
 def fuse_experts(original: Function) -> Function:
@@ -54,7 +54,7 @@ def fuse_experts(original: Function) -> Function:
             rows = self._apply_post_expert_norm(rows, expert_of_row)
 
         # With fp32 weights beside half rows, older releases of the operator get the gradient wrong.
-        result = _unpermute(rows, row_of_choice, top_k_weights.to(rows.dtype))
+        result = _weighted_sums(rows, row_of_choice, top_k_weights.to(rows.dtype))
         return result.to(hidden_states.dtype)
 
     return forward
@@ -79,6 +79,15 @@ def _obstacle(
     return lacks_experts()
 
 
+def _weighted_sums(rows: Any, row_of_choice: Any, weights: Any) -> Any:
+    if not torch.compiler.is_compiling():
+        return _unpermute(rows, row_of_choice, weights)
+    # The operator hands `rows` to its backward pass as a second result, which it declares to be a
+    # new tensor. A compiler that believes it may reuse the memory of `rows` too early.
+    choices = rows.index_select(0, row_of_choice).view(*weights.shape, -1)
+    return (choices * weights.unsqueeze(-1)).sum(dim=1)
+
+
 class _GroupedLinear(torch.autograd.Function):  # type: ignore[misc]
     """Each expert's rows times its weight. Ascend's grouped matmul has no gradient of its own.
 
@@ -99,6 +108,7 @@ class _GroupedLinear(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, grad: Any) -> Any:
+        refuse_second_derivative("npu_grouped_matmul", _WAY_OUT)
         rows, weight, counts, is_idle = ctx.saved_tensors
         grad = grad.contiguous()
         grad_rows = grad_weight = None

@@ -87,18 +87,22 @@ def operator(name: str, way_out: str) -> Callable[..., Any]:
     return launch
 
 
-def _refusal_of_wrong_gradients(name: str, way_out: str) -> torch.Tensor:
-    """The gradient operators have no derivative, which autograd would take for zero.
+def refuse_second_derivative(name: str, way_out: str) -> None:
+    """The gradient operators have no derivative, which autograd would take for zero."""
+    if torch.is_grad_enabled():  # in a backward pass, that means `create_graph=True`
+        raise PatchError(
+            f"{name} has no second derivative, which create_graph=True asks for. {way_out}"
+        )
 
-    The backward hook that refuses lives on a tensor of its own, from which each call's node can
-    take it. Registering it anew for each call would cost more than all the guards.
+
+def _refusal_of_wrong_gradients(name: str, way_out: str) -> torch.Tensor:
+    """A tensor that holds the backward hook that refuses, so that each call's node can take it.
+
+    Registering the hook anew for each call would cost more than all the guards.
     """
 
     def refuse(gradient: Any) -> None:
-        if torch.is_grad_enabled():  # in a backward pass, that means `create_graph=True`
-            raise PatchError(
-                f"{name} has no second derivative, which create_graph=True asks for. {way_out}"
-            )
+        refuse_second_derivative(name, way_out)
         _refuse_changed_inputs()
 
     holder = torch.empty(0, device="cpu", requires_grad=True)

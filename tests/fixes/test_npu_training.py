@@ -114,6 +114,13 @@ def test_frozen_experts_get_no_weight_gradient(result):
 
 
 @needs_experts
+def test_compiled_experts_take_any_number_of_tokens(result):
+    run = result("compiled_experts")
+    assert run["matmuls"] == 3 * 6
+    assert max(run["errors"]) < FP32
+
+
+@needs_experts
 @pytest.mark.parametrize("reason", ["parallelism", "CANN 8.3", "1,024"])
 def test_experts_that_the_operators_cannot_take_are_passed_on(result, reason):
     run = result("passed_on")[reason]

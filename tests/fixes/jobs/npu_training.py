@@ -129,6 +129,17 @@ def frozen():
     return {"error": error(expected, found), "matmuls": launched["npu_grouped_matmul"]}
 
 
+def compiled_experts():
+    """The second number of tokens makes torch.compile keep that number open."""
+    layer = experts_of()
+    batches = [IDS, IDS[:4], IDS[:5]]
+    expected = [run_experts(layer, "eager", ids) for ids in batches]
+    layer.compile(backend="aot_eager", fullgraph=True)
+    with registry.apply(PROFILE), Launches() as launched:
+        found = [run_experts(layer, ids=ids) for ids in batches]
+    return {"errors": list(map(error, expected, found)), "matmuls": launched["npu_grouped_matmul"]}
+
+
 def passed_on():
     def split_over_ranks():
         layer = experts_of()
@@ -152,7 +163,7 @@ def passed_on():
 
 
 if __name__ == "__main__":
-    of_experts = (
-        (layouts, other_forms, frozen, passed_on) if transformers.__version__ >= "5" else ()
-    )
+    of_experts = []
+    if transformers.__version__ >= "5":
+        of_experts = [layouts, other_forms, frozen, compiled_experts, passed_on]
     scenarios.serve(*of_experts, modes, compiled)
