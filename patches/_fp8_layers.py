@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from ._fp8_experts import find_routers, is_named_router
+from ._fp8_experts import is_named_router
 
 ROUTER = "a router of experts"
 ADAPTERS = "lora_*"
@@ -65,8 +65,8 @@ class LayerFilter:
         """Each name to skip, with the option that lists it."""
         return dict.fromkeys(self.skip, "fp8_skip") | dict.fromkeys(self.also_skip, "fp8_also_skip")
 
-    def for_model(self, model: Any) -> "LayerFilter":
-        return replace(self, routers=frozenset(find_routers(model)))
+    def with_routers(self, routers: set[Any]) -> "LayerFilter":
+        return replace(self, routers=frozenset(routers))
 
     def __call__(self, layer: Any, name: str) -> bool:
         return self.objection(layer, name) is None

@@ -119,20 +119,20 @@ def _why_else(accelerator: Any) -> str:
 
 def _report(model: Any, recipe: Any, why_else: str) -> Conversion:
     layers = dict(linear_layers(model))
+    routers = find_routers(model)
     chooser = getattr(recipe, "module_filter_func", None)
     objection: Callable[[Any, str], str | None]
     if isinstance(chooser, LayerFilter):
-        objection = chooser.for_model(model).objection
+        objection = chooser.with_routers(routers).objection
         _warn_of_unused_patterns(chooser, model)
     else:
-        objection = _evident_objections(model)
+        objection = _evident_objections(model, routers)
     skipped = {}
     for name, layer in layers.items():
         if not is_fp8(layer):
             skipped[name] = objection(layer, name) or why_else
     conversion = Conversion(type(model).__name__, tuple(_converted(model)), skipped)
 
-    routers = find_routers(model)
     if rounded := [name for name in conversion.converted if layers[name] in routers]:
         warn(
             f"FP8: the recipe converted the router {_some(rounded)}. Its rounding sends tokens to "
@@ -152,9 +152,8 @@ def _warn_of_unused_patterns(chooser: LayerFilter, model: Any) -> None:
             warn(f"FP8: {pattern!r} in {option} matches no linear layer of {type(model).__name__}")
 
 
-def _evident_objections(model: Any) -> Callable[[Any, str], str | None]:
+def _evident_objections(model: Any, routers: set[Any]) -> Callable[[Any, str], str | None]:
     """Why a layer was left, as far as that shows without the filter that chose."""
-    routers = find_routers(model)
     in_experts = {layer for experts in find_experts(model) for layer in experts.modules()}
 
     def objection(layer: Any, name: str) -> str | None:

@@ -7,6 +7,7 @@ from functools import partial, wraps
 from typing import Any
 
 from ._fp8_accelerator import can_cast_to_float8, init_with_recipe, why_no_fp8
+from ._fp8_experts import find_routers
 from ._fp8_layers import DEFAULT_SKIP, LayerFilter
 from ._messages import warn
 from .fp8_check import FP8Error
@@ -104,7 +105,7 @@ def show_filter_the_model(original: Callable[..., None]) -> Callable[..., None]:
     def convert_model_to_fp8_ao(model: Any, *args: Any, **kwargs: Any) -> None:
         chooser = kwargs.get("module_filter_func")
         if isinstance(chooser, LayerFilter):
-            kwargs["module_filter_func"] = chooser.for_model(model)
+            kwargs["module_filter_func"] = chooser.with_routers(find_routers(model))
         original(model, *args, **kwargs)
 
     return convert_model_to_fp8_ao
