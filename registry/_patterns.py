@@ -1,6 +1,6 @@
 """Target paths with wildcards: `*` within one part, and `**` for any number of modules."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 
 
@@ -46,6 +46,14 @@ def matches(pattern: str, module: str, qualname: str) -> bool:
     names = qualname.split(".")
     rests = (rest for rest in inside(pattern, module) if len(rest) == len(names))
     return any(all(map(fits, rest, names)) for rest in rests)
+
+
+def matches_a_global(pattern: str, module: str, names: Collection[object]) -> bool:
+    """Whether it matches any of these globals of a module."""
+    for rest in inside(pattern, module):
+        if len(rest) == 1 and any(fits(rest[0], name) for name in names):
+            return True
+    return False
 
 
 def modules_for(pattern: str, submodules: Callable[[str], Iterable[str]]) -> Iterator[str]:

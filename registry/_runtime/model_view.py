@@ -50,10 +50,8 @@ class ModelView:
                     if any(_patterns.fits(rest[1], name) for name in dir(cls)):
                         return True
         for module in self._modules:
-            names = namespace(sys.modules.get(module))
-            for rest in _patterns.inside(pattern, module):
-                if len(rest) == 1 and any(_patterns.fits(rest[0], name) for name in names):
-                    return True
+            if _patterns.matches_a_global(pattern, module, namespace(sys.modules.get(module))):
+                return True
         return False
 
     def misses(self, binding: Binding, records: Records) -> str:

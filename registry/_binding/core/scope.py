@@ -23,9 +23,9 @@ class Scope:
 
     def __init__(self, given: list[Any], objects: dict[int, Any]) -> None:
         self.name = " and ".join(f"a {type(one).__name__}" for one in given[:3])  # for a message
-        self._given = {id(one): _weakly(one) for one in given}
+        self._given = {id(one): weakly(one) for one in given}
         self.shells: dict[type, Shell] = {}  # by the class that they are to stand for
-        self._references = {key: _weakly(one) for key, one in objects.items()}
+        self._references = {key: weakly(one) for key, one in objects.items()}
 
     def objects(self) -> list[Any]:
         """Those that are still alive."""
@@ -91,8 +91,9 @@ def can_change_class(one: object) -> bool:
     return bool(is_mutable and flags & _CAN_BE_SUBCLASSED)
 
 
-def _weakly(one: Any) -> Callable[[], Any]:
+def weakly(one: Any) -> Callable[[], Any]:
+    """A weak reference, or a strong one to an object that allows none."""
     try:
         return weakref.ref(one)
-    except TypeError:  # its class has `__slots__`, and none for weak references
+    except TypeError:
         return lambda: one

@@ -95,11 +95,8 @@ class InstanceBinding(Binding):
     def _matches_a_global(self) -> bool:
         for name, module in sys.modules.copy().items():
             if name.startswith(self.names[0]):
-                for rest in _patterns.inside(self.target.path, name):
-                    if len(rest) == 1 and any(
-                        _patterns.fits(rest[0], n) for n in namespace(module)
-                    ):
-                        return True
+                if _patterns.matches_a_global(self.target.path, name, namespace(module)):
+                    return True
         return False
 
     def _matches(self, locator: Locator) -> Members:

@@ -1,7 +1,6 @@
 """What was written to one place, and whose patches still run there."""
 
 import weakref
-from collections.abc import Callable
 from dataclasses import InitVar, dataclass, field
 from types import MethodType
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from registry._binding.core.binding import Binding
 from registry._binding.core.descriptors import unwrap
 from registry._binding.core.places import Attribute
+from registry._binding.core.scope import weakly
 from registry._binding.reach.wrapping import ways_to
 from registry._model import same
 from registry._modules import ABSENT
@@ -46,11 +46,7 @@ class Layer:
         self.hold(held)
 
     def hold(self, value: Any) -> None:
-        kept = _without_contents(value)
-        try:
-            self._reference: Callable[[], Any] = weakref.ref(kept)
-        except TypeError:
-            self._reference = lambda: kept
+        self._reference = weakly(_without_contents(value))
 
     @property
     def value(self) -> Any:
