@@ -24,11 +24,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def torchrun(script, *args, ranks=2, **keywords):
-    """`run` a script under torchrun."""
+def torchrun(script, *args, ranks=2, prefix=(), **keywords):
+    """`run` a script under torchrun. `prefix` is a command that starts torchrun in its turn."""
     launcher = (sys.executable, "-c", TORCHRUN, f"--nproc-per-node={ranks}")
     address = (f"--master-addr={HOST}", f"--master-port={free_port()}")
-    return run(*launcher, *address, script, *args, **keywords)
+    return run(*prefix, *launcher, *address, script, *args, **keywords)
 
 
 def run(*words, env=None, timeout=240, capture=True):

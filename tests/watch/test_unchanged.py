@@ -221,10 +221,8 @@ def test_a_slow_first_run_says_so(project):
 @pytest.mark.skipif(not find_spec("torch"), reason="needs torch")
 def test_two_ranks_of_fsdp2_have_the_same_losses_eager_and_compiled(tmp_path):
     def train(name, *prefix):
-        launcher = sys.executable, "-c", launch.TORCHRUN, "--nproc-per-node=2"
-        address = f"--master-addr={launch.HOST}", f"--master-port={launch.free_port()}"
         script = Path(__file__).with_name("fsdp2_job.py")
-        output = launch.run(*prefix, *launcher, *address, script, tmp_path / name)
+        output = launch.torchrun(script, tmp_path / name, prefix=prefix)
         return output, [json.loads(Path(f"{tmp_path / name}{r}").read_text()) for r in (0, 1)]
 
     report, watched = train("watched", sys.executable, "-m", "registry", "watch", "--")

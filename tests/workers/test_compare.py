@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from registry._tools.audit.comparison import Comparison
 from registry._tools.audit.isolation import thread
+from tests.support.trials import compared
 
 
 def declare(project, up, fixes, **tolerances):
@@ -226,12 +226,8 @@ def test_what_a_call_writes_is_compared_and_the_job_is_as_without_the_flag(proje
     )
 
 
-def trials_of(replacement, calls, original=lambda *args, **kwargs: 0):
-    trials = []
-    comparison = Comparison(replacement, original, {}, trials.append)
-    for args in calls:
-        comparison(*args)
-    return trials
+def zero(value):
+    return 0
 
 
 @pytest.mark.parametrize(
@@ -248,16 +244,16 @@ def trials_of(replacement, calls, original=lambda *args, **kwargs: 0):
     ],
 )
 def test_a_call_that_differs_in_one_setting_is_compared(usual, rare):
-    trials = trials_of(lambda value: int(value == rare), [(usual,)] * 100 + [(rare,)])
+    trials = compared(lambda value: int(value == rare), zero, *[(usual,)] * 100, (rare,))
     assert trials[-1].agrees is False
 
 
 def test_samples_are_few_and_spread_over_the_whole_job():
     steps = [(step,) for step in range(10_000)]
-    trials = trials_of(lambda step: step, steps)
-    compared = [trial.forward_error for trial in trials]
-    assert len(compared) < 50
-    assert all(later <= 1.3 * earlier + 4 for earlier, later in pairwise([*compared, len(steps)]))
+    trials = compared(lambda step: step, zero, *steps)
+    sampled = [trial.forward_error for trial in trials]
+    assert len(sampled) < 50
+    assert all(later <= 1.3 * earlier + 4 for earlier, later in pairwise([*sampled, len(steps)]))
 
 
 def test_a_call_that_is_passed_on_is_not_compared_and_uses_up_no_sample():
@@ -265,7 +261,7 @@ def test_a_call_that_is_passed_on_is_not_compared_and_uses_up_no_sample():
         thread.passed_on += x < 0
         return 0
 
-    assert len(trials_of(declining, [(-1,)] * 20 + [(1,)] * 3)) == 3
+    assert len(compared(declining, zero, *[(-1,)] * 20, *[(1,)] * 3)) == 3
     rehearsed = []
-    assert not trials_of(declining, [(-1,)] * 10_000, lambda x: rehearsed.append(x))
+    assert not compared(declining, lambda x: rehearsed.append(x), *[(-1,)] * 10_000)
     assert len(rehearsed) < 200

@@ -8,6 +8,7 @@ import pytest
 
 from registry._tools.audit import sampling
 from registry._tools.audit.comparison import Comparison
+from tests.support.trials import compared
 
 torch = pytest.importorskip("torch")
 tensors = pytest.importorskip("registry._tools.audit.tensors")
@@ -17,14 +18,6 @@ nn, F = torch.nn, torch.nn.functional
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
-
-
-def compared(replacement, original, *calls, tolerances=None):
-    trials = []
-    comparison = Comparison(replacement, original, tolerances or {}, trials.append)
-    for args in calls:
-        comparison(*args)
-    return trials
 
 
 def trained(*shape, dtype=torch.bfloat16):

@@ -312,14 +312,7 @@ def hooks():
         "backward": lambda model, hook: [activation(model).register_full_backward_hook(hook)],
         "global": lambda model, hook: [nn.modules.module.register_module_forward_hook(hook)],
     }
-    results = {
-        name: against_unpatched(partial(work, case))
-        for name, case in cases.items()
-        if name != "global"
-    }
-    with registry.apply(PROFILE), counting() as calls:
-        work(cases["global"])
-    return results | {"global": {"calls": calls, "error": 0}}
+    return {name: against_unpatched(partial(work, case)) for name, case in cases.items()}
 
 
 def under_zero_3():
